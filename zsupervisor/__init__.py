@@ -1,0 +1,3 @@
+"""Runs coding agents as supervised workers."""
+
+__version__ = "0.1.0"

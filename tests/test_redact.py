@@ -1,0 +1,146 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from zsupervisor.redact import cut, mask, scrub
+from zsupervisor.terminal import printable
+
+HEADERS = [
+    "authorization",
+    "proxy-authorization",
+    "x-api-key",
+    "cookie",
+    "set-cookie",
+    "x-aliyun-captcha-verify-param",
+    "x-goog-api-key",
+]
+CREDENTIALS = [
+    *("jwt", "token", "secret", "password", "passwd", "credential", "OPENAI_API_KEY"),
+    *("apikey", "api-key", "api_key"),
+    *(f"{kind}{joint}token" for kind in ("access", "refresh") for joint in ("", "-", "_")),
+]
+# "§" stands for the secret, which is made of digits: nothing else in a form has any.
+FORMS = [
+    *("Bearer §", "basic §", "token  §", "sk-§", "https://me:§@proxy/"),
+    *(
+        shape.replace("NAME", name)
+        for name in HEADERS + CREDENTIALS
+        for shape in ("NAME=§", "NAME: §", '"NAME": "a \\" §"', "'NAME':'§'", 'NAME: ["]", "§"]')
+    ),
+    *(f"{name}: a=b; c=§" for name in HEADERS),
+]
+secrets = st.text("0123456789", min_size=8, max_size=40)
+
+
+def has_digit(text):
+    return any(character.isdigit() for character in text)
+
+
+def test_every_form_is_hidden_in_any_case_and_inside_json():
+    for form in FORMS:
+        line = form.replace("§", "12345678")
+        for text in line, line.upper(), json.dumps(line), json.dumps(json.dumps(line)):
+            assert not has_digit(scrub(text)), text
+
+
+@given(st.sampled_from(FORMS), secrets)
+def test_no_part_of_a_secret_survives_wherever_the_cut_falls(form, secret):
+    line = form.replace("§", secret)
+    for inside in range(len(line) + 1):
+        assert not has_digit(cut(scrub("." * (400 - inside) + line + " and so on")))
+
+
+@given(st.sampled_from(["token ", "bearer ", "secret: ", "jwt=", "sk-"]), st.sampled_from(FORMS))
+def test_one_rule_does_not_blind_another(prefix, form):
+    assert not has_digit(scrub(prefix + form.replace("§", "12345678")))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("got Bearer abc.def, sorry", "got Bearer [REDACTED-TOKEN], sorry"),
+        ("key%3Ask-abcdefgh bad", "key%3A[REDACTED-TOKEN] bad"),
+        ("Authorization: Bearer abcdef\nnext", "Authorization: [REDACTED]\nnext"),
+        ('{"cookie":"a","n":1}', '{"cookie":"[REDACTED]","n":1}'),
+        (r"{\"apiKey\":\"abcd\",\"n\":1}", r"{\"apiKey\":\"[REDACTED]\",\"n\":1}"),
+        ('{"set-cookie":[["a"],"b"],"n":1}', '{"set-cookie":[REDACTED],"n":1}'),
+        ("apiKey: \x1b[32m'abcd'", "apiKey: \x1b[32m'[REDACTED]'"),
+        ('password="never closed', 'password="[REDACTED]'),
+    ],
+)
+def test_only_the_secret_goes(text, expected):
+    assert scrub(text) == expected
+    assert scrub(expected) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "token limit exceeded",
+        "task-management and disk-pressure",
+        '{"max_tokens": 123456789, "token": null, "secret": "no"}',
+        "password: unset",
+        "token 已经超过了限制 http://localhost:8080/a@b",
+    ],
+)
+def test_ordinary_text_survives(text):
+    assert scrub(text) == text
+
+
+def test_known_secrets_go_even_when_they_overlap_or_are_escaped():
+    assert scrub('<abcdef> <q\\"r>', ["abcd", "cdef", 'q"r', ""]) == "<[REDACTED]> <[REDACTED]>"
+
+
+def test_a_hostile_16_mib_line_is_scrubbed_in_linear_time():
+    # Any one of these stretches would run into the test's timeout at quadratic cost.
+    units = ["token=", "cookie:", "x-aliyun-captcha-", "sk-", "://a:", "\\", " ", "jwt:[", "jwt:'"]
+    line = " token".join(unit.ljust(40, unit[-1]) * 20_000 for unit in units)
+    assert scrub(line.rjust(16 << 20, ".") + " Bearer 12345678").endswith("]")
+
+
+def test_mask_hides_values_and_keeps_names():
+    original = {
+        "requestHeaders": {"X-Trace": "a"},
+        "headers": [["X-Trace", "a"]],
+        "calls": [{name.upper(): {"any": 1} for name in HEADERS + CREDENTIALS}],
+        "usage": {"inputTokens": 7, 1: None},
+    }
+    before = repr(original)
+    assert mask(original) == {
+        "requestHeaders": {"X-Trace": "[REDACTED]"},
+        "headers": "[REDACTED]",
+        "calls": [{name.upper(): "[REDACTED]" for name in HEADERS + CREDENTIALS}],
+        "usage": {"inputTokens": 7, 1: None},
+    }
+    assert repr(original) == before
+
+
+def test_mask_makes_any_depth_renderable():
+    value = {"token": "12345678"}
+    for _ in range(10_000):
+        value = {"a": [value]}
+    assert not has_digit(json.dumps(mask(value)))
+
+
+def test_cut_marks_only_what_it_shortens():
+    assert cut("a" * 400) == "a" * 400
+    assert cut("a" * 401) == "a" * 400 + "…"
+
+
+def test_printable_spells_out_what_a_terminal_would_act_on():
+    assert printable("\x1b[2J\r\n\x7f\x9b\u202e\u2028\ud83d") == (
+        r"\x1b[2J\r\n\x7f\x9b\u202e\u2028\ud83d"
+    )
+    assert printable("a\n\tb\r", multiline=True) == "a\n\tb\\r"
+
+
+def test_printable_keeps_chinese_and_emoji():
+    text = "完成\u3000了 👩\u200d💻 ❤\ufe0f"
+    assert printable(text) == text
+
+
+@given(st.text(st.characters(categories=["Cc", "Cs", "Zl", "Zp", "Lo"]), min_size=1))
+def test_printable_text_is_one_encodable_line(text):
+    assert printable(text).isprintable()

@@ -1,0 +1,1 @@
+"""The shared vocabulary: structs, error codes and pure rules. Nothing here does I/O."""

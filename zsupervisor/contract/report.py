@@ -1,0 +1,61 @@
+"""Finding the AgentReport in a model's final answer. Nothing is ever made up."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from .errors import AttemptError
+from .result import AgentReport
+
+SCAN_LIMIT = 400_000
+_STRUCTURE = re.compile(r'\\.|[{}"]', re.DOTALL)
+
+
+class InvalidReport(AttemptError):
+    def __init__(self, problem: str, candidate: dict[str, Any] | None) -> None:
+        super().__init__("invalid_agent_report", f"The final answer is no valid report: {problem}")
+        self.candidate = candidate
+
+
+def extract_report(response: str) -> AgentReport:
+    """The first valid object, wherever prose or fences put it. Raises `InvalidReport`."""
+    problem, last = "it holds no JSON object", None
+    for text in chain([response], _top_level_objects(response[:SCAN_LIMIT])):
+        try:
+            parsed = msgspec.json.decode(text, type=dict[str, Any])
+        except (msgspec.DecodeError, RecursionError):
+            continue
+        try:
+            return msgspec.convert(parsed, AgentReport)
+        except msgspec.ValidationError as error:
+            problem, last = str(error), parsed
+    raise InvalidReport(problem, None if last is None else _well_typed_fields(last))
+
+
+def _top_level_objects(text: str) -> Iterator[str]:
+    depth = start = 0
+    in_string = False
+    for match in _STRUCTURE.finditer(text):
+        token = match[0]
+        if token == '"' and depth:
+            in_string = not in_string
+        elif token == "{" and not in_string:
+            start = start if depth else match.start()
+            depth += 1
+        elif token == "}" and depth and not in_string:
+            depth -= 1
+            if not depth:
+                yield text[start : match.end()]
+
+
+def _well_typed_fields(parsed: dict[str, Any]) -> dict[str, Any]:
+    fields = {}
+    for field in msgspec.structs.fields(AgentReport):
+        with suppress(KeyError, msgspec.ValidationError):
+            value = msgspec.convert(parsed[field.name], field.type)
+            fields[field.name] = msgspec.to_builtins(value)
+    return fields

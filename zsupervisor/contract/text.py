@@ -1,0 +1,19 @@
+"""Cutting text to a limit, always with a mark that says so."""
+
+
+def clip(text: str, limit: int, mark: str = "…") -> str:
+    """At most `limit` characters, the mark included."""
+    return text if len(text) <= limit else text[: limit - len(mark)] + mark
+
+
+def clip_bytes(text: str, limit: int, mark: str = "…[truncated]") -> str:
+    """At most `limit` bytes of UTF-8, the mark included."""
+    encoded = text.encode()
+    if len(encoded) <= limit:
+        return text
+    return encoded[: limit - len(mark.encode())].decode(errors="ignore") + mark
+
+
+def headline(text: str, limit: int) -> str:
+    """The start of a text, on one line."""
+    return clip(" ".join(text[: limit * 4].split()), limit)

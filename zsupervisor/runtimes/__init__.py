@@ -1,0 +1,1 @@
+"""One adapter for each agent runtime, all behind the seam in `seam`."""

@@ -1,0 +1,1 @@
+"""Bounded frames, and the two-way RPC that children speak over them."""

@@ -1,0 +1,49 @@
+"""Reading a child's free-form output without letting it grow."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+
+import trio
+
+from ..redact import cut, scrub
+
+LINE_LIMIT = 64 * 1024
+
+
+async def drain_lines(stream: trio.abc.ReceiveStream, deliver: Callable[[str], None]) -> None:
+    """Delivers each line that is not blank, until the stream ends.
+
+    An overlong line is dropped whole: cut short, a secret in it might escape redaction.
+    """
+    partial, size = b"", 0
+
+    def end_line() -> None:
+        if size > LINE_LIMIT:
+            deliver(f"[a line of {size:,} bytes was left out]")
+        elif line := partial.decode(errors="replace").rstrip():
+            deliver(line)
+
+    try:
+        async for chunk in stream:
+            for index, piece in enumerate(bytes(chunk).split(b"\n")):
+                if index:
+                    end_line()
+                    partial, size = b"", 0
+                size += len(piece)
+                partial = partial + piece if size <= LINE_LIMIT else b""
+    finally:
+        end_line()
+
+
+class Tail:
+    """The last lines of something. They are redacted when read, so that a flood costs little."""
+
+    def __init__(self, length: int) -> None:
+        self._lines: deque[str] = deque(maxlen=length)
+
+    def add(self, line: str) -> None:
+        self._lines.append(line)
+
+    def read(self, secrets: Iterable[str] = ()) -> list[str]:
+        known = tuple(secrets)
+        return [cut(scrub(line, known)) for line in self._lines]

@@ -1,0 +1,239 @@
+"""One end of a two-way RPC conversation with a child: JSON-RPC without the `jsonrpc` key."""
+
+import json
+import logging
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Protocol, TypeVar
+
+import msgspec
+import trio
+from msgspec import Raw, Struct
+
+from .frames import FrameError, FrameSplitter, decode_frame
+
+T = TypeVar("T")
+RequestId = int | str
+
+OPEN_REQUEST_LIMIT = 256
+OPEN_REQUEST_BYTES = 32 * 1024 * 1024
+
+logger = logging.getLogger(__name__)
+
+
+class RpcError(Exception):
+    """An error reply: raised by `Peer.call`, and by a handler to send one."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code = code
+        self.message = message
+
+
+class MalformedReply(Exception):
+    """A result of another shape than the caller asked for."""
+
+
+class PeerLost(Exception):
+    """The conversation is over. `Peer.failure` holds the first cause."""
+
+
+class LeaveUnanswered(Exception):
+    """Raised by a handler to send no reply at all."""
+
+
+class Handler(Protocol):
+    def on_notification(self, method: str, params: Raw) -> None:
+        """Called in wire order. Params of the wrong shape may simply raise: that drops them."""
+
+    async def on_request(self, id: RequestId, method: str, params: Raw) -> object:
+        """Runs in a task of its own, and returns the result as plain JSON data."""
+
+    def on_stray_line(self, line: bytes | bytearray, error: FrameError) -> None:
+        """Raises `error` to end the conversation, or returns to skip the line."""
+
+
+class _Error(Struct):
+    code: int
+    message: str = ""
+
+
+class _Envelope(Struct, gc=False):
+    id: RequestId | None = None
+    method: str | None = None
+    params: Raw = Raw(b"{}")
+    result: Raw = Raw(b"null")
+    error: _Error | None = None
+
+
+_envelopes = msgspec.json.Decoder(_Envelope)
+
+
+@dataclass
+class _Call:
+    reply: _Envelope | None = None
+    settled: trio.Event = field(default_factory=trio.Event)
+    collected: trio.Event = field(default_factory=trio.Event)
+
+
+class Peer:
+    """Whoever owns the streams runs `run`, and closes them afterwards.
+
+    The first failure is latched: it fails every pending call and refuses all later ones.
+    """
+
+    def __init__(self, send: trio.abc.SendStream, receive: trio.abc.ReceiveStream) -> None:
+        self.failure: FrameError | PeerLost | None = None
+        self._failed = trio.Event()
+        self._send = send
+        self._receive = receive
+        # One task writes, so that a cancelled caller never leaves half a frame behind.
+        self._outbox, self._outgoing = trio.open_memory_channel[bytes](0)
+        self._ids = count(1)
+        self._calls: dict[RequestId, _Call] = {}
+        self._open_requests = 0
+        self._open_bytes = 0
+
+    async def run(self, handler: Handler) -> None:
+        """Returns once the conversation has failed or ended."""
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._write)
+                nursery.start_soon(self._read, handler, nursery)
+                await self._failed.wait()
+                nursery.cancel_scope.cancel()
+        finally:
+            self.fail(PeerLost("the connection was closed"))
+
+    async def call(self, method: str, params: object, result: type[T]) -> T:
+        """Raises `RpcError`, `MalformedReply` or `PeerLost`.
+
+        No later frame is handled until the caller next awaits, so it can act on the reply
+        before the notifications that follow it.
+        """
+        id = next(self._ids)
+        call = self._calls[id] = _Call()
+        try:
+            await self._post({"id": id, "method": method, "params": params})
+            await call.settled.wait()
+        finally:
+            del self._calls[id]
+            call.collected.set()
+        if call.reply is None:
+            raise self._lost()
+        if error := call.reply.error:
+            raise RpcError(error.code, error.message)
+        try:
+            return msgspec.json.decode(call.reply.result, type=result)
+        except (msgspec.DecodeError, RecursionError) as problem:
+            raise MalformedReply(f"{method}: {problem}") from None
+
+    async def notify(self, method: str, params: object) -> None:
+        await self._post({"method": method, "params": params})
+
+    def fail(self, cause: FrameError | PeerLost) -> None:
+        if self.failure is None:
+            self.failure = cause
+            self._failed.set()
+            self._outgoing.close()
+            for call in self._calls.values():
+                call.settled.set()
+
+    async def wait_failed(self) -> None:
+        await self._failed.wait()
+
+    def _lost(self) -> PeerLost:
+        return PeerLost(str(self.failure))
+
+    async def _post(self, message: dict[str, object]) -> None:
+        # ASCII, because ZCode decodes its input chunk by chunk.
+        frame = json.dumps(message, separators=(",", ":")).encode() + b"\n"
+        try:
+            await self._outbox.send(frame)
+        except trio.BrokenResourceError:
+            raise self._lost() from None
+
+    async def _write(self) -> None:
+        try:
+            async for frame in self._outgoing:
+                await self._send.send_all(frame)
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
+            # What the child wrote before it stopped reading still counts: the reader decides.
+            return
+
+    async def _read(self, handler: Handler, nursery: trio.Nursery) -> None:
+        splitter = FrameSplitter()
+        try:
+            async for chunk in self._receive:
+                for frame in splitter.feed(chunk):
+                    message = _parse(frame, handler)
+                    if message is None:
+                        continue
+                    if message.method is None:
+                        await self._settle(message)
+                    elif message.id is None:
+                        _notify(handler, message.method, message.params)
+                    else:
+                        await self._accept(handler, nursery, message.id, message.method, message)
+        except FrameError as error:
+            self.fail(error)
+        else:
+            self.fail(PeerLost("the child closed its output"))
+
+    async def _settle(self, reply: _Envelope) -> None:
+        call = None if reply.id is None else self._calls.get(reply.id)
+        if call is not None:  # else late, doubled or unasked
+            call.reply = reply
+            call.settled.set()
+            await call.collected.wait()
+
+    async def _accept(
+        self, handler: Handler, nursery: trio.Nursery, id: RequestId, method: str, call: _Envelope
+    ) -> None:
+        size = len(call.params)
+        if self._open_requests < OPEN_REQUEST_LIMIT and self._open_bytes < OPEN_REQUEST_BYTES:
+            self._open_requests += 1
+            self._open_bytes += size
+            nursery.start_soon(self._serve, handler, id, method, call.params)
+        else:
+            # Written by the reader, so a child that floods without reading stalls only itself.
+            await self._reply(id, RpcError(-32000, "Too many open requests"))
+
+    async def _serve(self, handler: Handler, id: RequestId, method: str, params: Raw) -> None:
+        try:
+            try:
+                outcome = await handler.on_request(id, method, params)
+            except RpcError as error:
+                outcome = error
+            except (msgspec.DecodeError, RecursionError):
+                outcome = RpcError(-32602, "Invalid params")
+            await self._reply(id, outcome)
+        except LeaveUnanswered:
+            pass
+        finally:
+            self._open_requests -= 1
+            self._open_bytes -= len(params)
+
+    async def _reply(self, id: RequestId, outcome: object) -> None:
+        message: dict[str, object] = {"id": id, "result": outcome}
+        if isinstance(outcome, RpcError):
+            message = {"id": id, "error": {"code": outcome.code, "message": outcome.message}}
+        try:
+            await self._post(message)
+        except PeerLost:
+            logger.debug("a reply came too late for its child")
+
+
+def _parse(frame: bytes | bytearray, handler: Handler) -> _Envelope | None:
+    try:
+        return decode_frame(frame, _envelopes)
+    except (FrameError, msgspec.ValidationError):
+        handler.on_stray_line(frame, FrameError("invalid_frame", len(frame)))
+        return None
+
+
+def _notify(handler: Handler, method: str, params: Raw) -> None:
+    try:
+        handler.on_notification(method, params)
+    except (msgspec.DecodeError, RecursionError):
+        logger.debug("dropped a notification of an unknown shape")

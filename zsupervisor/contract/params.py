@@ -35,12 +35,17 @@ class EventQuery(Input):
     limit: Annotated[int, Meta(ge=1, le=200)] = 100
     wait_ms: Annotated[int, Meta(ge=0, le=25_000, description="Wait for a first event.")] = 0
     view: Annotated[Literal["raw", "summary"], doc("`summary` merges model output.")] = "raw"
-    max_bytes: Annotated[int, Meta(ge=1_024, le=33_554_432)] | None = None
+    max_bytes: Annotated[
+        Annotated[int, Meta(ge=1_024, le=33_554_432)] | None,
+        doc("Caps the page's size, though it always holds one event if any is due."),
+    ] = None
 
 
 class Reply(Input):
     task_id: TaskId
-    request_id: Annotated[str, Meta(min_length=1, max_length=512)]
+    request_id: Annotated[
+        str, Meta(min_length=1, max_length=512, description="One of the task's `pending_requests`.")
+    ]
     decision: Annotated[
         Literal["allow", "deny", "accept", "decline"],
         doc("`allow` or `deny` a permission; `accept` or `decline` questions or a plan."),
@@ -64,14 +69,14 @@ class WaitQuery(Input):
     until: Annotated[Literal["any", "all"], doc("Whether one task or all must have ended.")] = "any"
     wait_ms: Annotated[
         int,
-        Meta(ge=0, le=86_400_000, description="Keep it below your own tool-call timeout."),
+        Meta(ge=0, le=86_400_000, description="The longest to wait; 0 only looks."),
     ] = 25_000
 
 
 class ListQuery(Input):
     status: TaskStatus | None = None
     since: Annotated[
-        Annotated[datetime, Meta(tz=True)] | None, doc("Only tasks created at or after this time.")
+        Annotated[datetime, Meta(tz=True)] | None, doc("Created since, as 2030-01-31T08:00:00Z.")
     ] = None
     limit: Annotated[int, Meta(ge=1, le=1_000)] = 50
     cursor: Annotated[

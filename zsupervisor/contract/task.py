@@ -71,7 +71,7 @@ class TaskPackage(Input):
     """One bounded piece of work."""
 
     task_id: Annotated[
-        TaskId, doc("Your own unique id. Sending the same task again under it is a safe retry.")
+        TaskId, doc("An id that no earlier task has, in any project. Reuse it only to retry.")
     ]
     workspace: Annotated[str, doc("Absolute path of the project root.")]
     objective: Annotated[NonBlank, doc("What to achieve. The agent sees none of your context.")]

@@ -6,7 +6,9 @@ The keeper and the one-shot commands load this module, so it imports next to not
 import _signal  # type: ignore[import-not-found]  # `signal` would bring `enum` with it
 import os
 
-TYPE_CHECKING = False
+from zsupervisor.process import linux
+
+TYPE_CHECKING = False  # without importing `typing`
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
@@ -33,8 +35,10 @@ class Process:
     def open_handle(self) -> int | None:
         """Return a pidfd for the caller to close, or None if this very process is gone."""
         try:
-            handle = os.pidfd_open(self.pid)
-        except (ProcessLookupError, FileNotFoundError):
+            handle = linux.pidfd_open(self.pid)
+        except OSError:
+            if find(self.pid, self.started):
+                raise
             return None
         # The pid still has our start time after the opening, so it had it during the opening.
         if find(self.pid, self.started):
@@ -48,7 +52,7 @@ class Process:
             return
         try:
             for number in signals:
-                _signal.pidfd_send_signal(handle, number)
+                linux.pidfd_send_signal(handle, number)
         except (ProcessLookupError, PermissionError):
             pass
         finally:

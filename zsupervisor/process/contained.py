@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import trio
 
@@ -53,6 +53,7 @@ class Contained(trio.abc.AsyncResource):
         self._proof = proof
         self._cgroup = cgroup
         self._kill_timeout = kill_timeout
+        self._keeper_started = 0
         self._child: Process | None = None
         self._launched = trio.Event()
         self._stopping = trio.Event()
@@ -100,9 +101,8 @@ class Contained(trio.abc.AsyncResource):
                 return self._cgroup.memory()
         recent = _process_table(int(time.monotonic()))
         for table in (recent, ancestry.processes()):  # the tree may be newer than `recent`
-            if pages := sum(
-                p.resident_pages for p in ancestry.descendants(self._keeper.pid, table)
-            ):
+            tree = ancestry.descendants(self._keeper.pid, table)
+            if pages := sum(process.resident_pages for process in tree):
                 return pages * os.sysconf("SC_PAGE_SIZE")
         return None
 
@@ -110,8 +110,10 @@ class Contained(trio.abc.AsyncResource):
 
     async def launch(self, order: bytes, report: trio.abc.ReceiveStream) -> None:
         """Tell the keeper what to run, and return once that program has been executed."""
-        if self._proof and (keeper := ancestry.find(self._keeper.pid)):
-            self._proof.record_keeper(keeper, self._cgroup)
+        if keeper := ancestry.find(self._keeper.pid):
+            self._keeper_started = keeper.started
+            if self._proof:
+                self._proof.record_keeper(keeper, self._cgroup)
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # explained below
             await self._control.send_all(order)
         pid, _, failure = (await _read_all(report)).partition("\n")
@@ -128,10 +130,10 @@ class Contained(trio.abc.AsyncResource):
                 self._proof.record_child(child)
         self._launched.set()
 
-    async def supervise(self, kill_orphans: Callable[[], Awaitable[list[Process]]]) -> None:
+    async def supervise(self, kill_orphans: Callable[[int], Awaitable[list[Process]]]) -> None:
         """Follow the keeper until the tree is gone, standing in for it where it cannot act.
 
-        `kill_orphans` kills what a dead keeper left to this process, and returns what it found.
+        `kill_orphans`, given a dead keeper's start time, kills and returns what it left to us.
         """
         try:
             async with trio.open_nursery() as nursery:
@@ -144,7 +146,7 @@ class Contained(trio.abc.AsyncResource):
                 nursery.cancel_scope.cancel()
             if self._keeper.returncode != 0:
                 self._set_exited(-signal.SIGKILL)
-                await self._kill_until_gone(kill_orphans)
+                await self._kill_until_gone(partial(kill_orphans, self._keeper_started))
                 if self._proof:
                     with suppress(OSError):
                         self._proof.record_clean()

@@ -3,7 +3,6 @@
 import marshal
 import os
 import socket
-import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from subprocess import PIPE
 
 import trio
 
-from zsupervisor.process import ancestry, keeper
+from zsupervisor.process import ancestry, keeper, linux
 from zsupervisor.process.ancestry import Process
 from zsupervisor.process.cgroup import Cgroup
 from zsupervisor.process.contained import Contained, SpawnError
@@ -28,7 +27,7 @@ async def open_containment(*, cgroups: bool = False) -> AsyncIterator["Containme
     Pass `cgroups=True` only if our cgroup was delegated to us. If it proves unusable, keepers work
     alone and `description` says why. An exception from the block comes out as it went in.
     """
-    keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 1)
+    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     try:
         async with trio.open_nursery() as nursery:
             containment = Containment(nursery, cgroups)
@@ -42,7 +41,7 @@ async def open_containment(*, cgroups: bool = False) -> AsyncIterator["Containme
             raise
         [error] = group.exceptions
     finally:
-        keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 0)
+        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 0)
     raise error  # out here, so that the group does not become its context
 
 
@@ -52,7 +51,7 @@ class Containment:
     def __init__(self, nursery: trio.Nursery, cgroups: bool) -> None:
         self._nursery = nursery
         self._workers: dict[Contained, trio.CancelScope] = {}
-        self._keepers: set[int] = set()
+        self._keepers: set[trio.Process] = set()
         # Held while a new keeper is not yet in `_keepers`, and while orphans are told from keepers.
         self._census = trio.Lock()
         self._cgroup: Cgroup | None = None
@@ -100,8 +99,9 @@ class Containment:
             worker, report, cgroup = await self._start_keeper(proof, kill_timeout, memory_max)
             try:
                 async with report:
+                    cgroup_path = str(cgroup.path) if cgroup else None
                     # Sent over the socket, as a command line would show the secrets in `env`.
-                    order = marshal.dumps((*program, cgroup and str(cgroup.path), kill_timeout))
+                    order = marshal.dumps((*program, cgroup_path, kill_timeout))
                     await worker.launch(order, report)
             except BaseException:
                 await worker.aclose()
@@ -143,7 +143,7 @@ class Containment:
 
             async with self._census:
                 process = await trio.lowlevel.open_process(
-                    [sys.executable, "-I", "-S", keeper.__file__, *map(str, inherited)],
+                    keeper.command(*inherited),
                     stdin=PIPE,
                     stdout=PIPE,
                     stderr=PIPE,
@@ -153,40 +153,37 @@ class Containment:
                     # Some Python builds need this one to find their own library.
                     env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
                 )
-                self._keepers.add(process.pid)
+                self._keepers.add(process)
             ours.pop_all()
 
         stream = trio.SocketStream(trio.socket.from_stdlib_socket(control))
         worker = Contained(process, stream, proof, cgroup, kill_timeout)
         # Shielded, because teardown relies on this task just when everything is being cancelled.
         self._workers[worker] = trio.CancelScope(shield=True)
-        self._nursery.start_soon(self._supervise, worker, process.pid)
+        self._nursery.start_soon(self._supervise, worker, process)
         return worker, trio.lowlevel.FdStream(report), cgroup
 
-    async def _supervise(self, worker: Contained, keeper_pid: int) -> None:
-        async def kill_orphans() -> list[Process]:
-            async with self._census:
-                self._keepers.discard(keeper_pid)
-                return await trio.to_thread.run_sync(self._kill_orphans)
-
+    async def _supervise(self, worker: Contained, its_keeper: trio.Process) -> None:
         with self._workers[worker]:
-            await worker.supervise(kill_orphans)
+            await worker.supervise(self._kill_orphans)
         del self._workers[worker]
-        self._keepers.discard(keeper_pid)
+        self._keepers.remove(its_keeper)
 
-    def _kill_orphans(self) -> list[Process]:
-        """Kill the trees that we have adopted, reap their dead, and return all that was found.
+    async def _kill_orphans(self, since: int) -> list[Process]:
+        """Kill the adopted trees that started at or after `since`, and return all that was found.
 
         An adopted child stays in /proc until it is reaped here, so finding nothing is a proof.
         """
 
-        def is_orphan(process: Process) -> bool:
-            return _is_foreign_child(process) and process.pid not in self._keepers
+        def is_orphan(p: Process) -> bool:
+            return _is_foreign_child(p) and p.pid not in keepers and p.started >= since
 
-        found = ancestry.kill(ancestry.trees(is_orphan))
-        for process in filter(is_orphan, found):
-            with suppress(ChildProcessError):
-                os.waitpid(process.pid, os.WNOHANG)
+        async with self._census:
+            keepers = {process.pid for process in self._keepers if process.returncode is None}
+            found = await trio.to_thread.run_sync(ancestry.kill, ancestry.trees(is_orphan))
+            for orphan in filter(is_orphan, found):
+                with suppress(ChildProcessError):
+                    os.waitpid(orphan.pid, os.WNOHANG)
         return found
 
     async def _close(self) -> None:

@@ -3,39 +3,32 @@
 As a subreaper it inherits each orphan, so "no children left" from the kernel proves that the whole
 tree is gone. Only then does it mark the proof clean and exit 0; it never gives up.
 
-It runs as `python -I -S keeper.py CONTROL LAUNCH [PROOF]`, with the child's stdio as its own.
+It runs under `python -I -S`, starts with the child's stdio as its own, and is given descriptors:
 
 CONTROL  A socket. The order comes in and the child's exit code goes out. Its end means "sweep".
 LAUNCH   A pipe. It carries the child's pid, then why it could not start, and closes at exec.
-PROOF    A locked file, held for as long as the keeper lives.
+PROOF    Optional: a locked file, held for as long as the keeper lives.
 
-Every spawn waits for this script to start, so each import has to pay its way.
+Every spawn waits for this module to load, so each import has to pay its way.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` would bring `enum` with it
-import ctypes
 import fcntl
 import marshal
 import os
 import sys
 import time
 
-if __name__ == "__main__":  # -I -S leaves nothing but the standard library on the path
-    sys.path.append(__file__.rsplit("/", 3)[0])
-
-from zsupervisor.process import ancestry
+from zsupervisor.process import ancestry, linux
 
 CLEAN = b"clean\n"
 
-PR_SET_PDEATHSIG = 1
-PR_SET_NAME = 15
-PR_SET_CHILD_SUBREAPER = 36
 
-
-def prctl(option: int, value: int | bytes) -> None:
-    argument = ctypes.c_ulong(value) if isinstance(value, int) else value
-    if ctypes.CDLL(None, use_errno=True).prctl(option, argument):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+def command(*descriptors: int) -> list[str]:
+    """The command line of a keeper. Unlike a script, an imported module is compiled only once."""
+    start = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as k; k.main()"
+    root = __file__.rsplit("/", 3)[0]
+    return [sys.executable, "-I", "-S", "-c", start, root, *map(str, descriptors)]
 
 
 def tell(descriptor: int, message: bytes) -> None:
@@ -63,7 +56,7 @@ def start_child(
             os.close(descriptor)
         return child
 
-    step = "cannot join the worker's cgroup"
+    step, advice = "cannot join the worker's cgroup", ""
     try:
         os.setsid()  # so that its `kill 0` does not reach the keeper
         os.write(launch, b"%d\n" % os.getpid())
@@ -72,6 +65,7 @@ def start_child(
         step = f"cannot enter directory {os.fsdecode(cwd)!r}"
         os.chdir(cwd)
         step = f"cannot run {os.fsdecode(argv[0])!r}"
+        advice = " (check the command, and that the worker's PATH leads to it)"
         if merge_stderr:
             os.dup2(1, 2)
         for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
@@ -82,7 +76,7 @@ def start_child(
         os.read(gate, 1)
         os.execvpe(argv[0], argv, env)
     except (OSError, ValueError) as error:
-        tell(launch, f"{step}: {getattr(error, 'strerror', error)}".encode())
+        tell(launch, f"{step}: {getattr(error, 'strerror', error)}{advice}".encode())
     finally:
         os._exit(127)
 
@@ -150,12 +144,13 @@ class Keeper:
                 pause = min(2 * pause, 5)
 
 
-def main(control: int, launch: int, *proofs: int) -> None:
+def main() -> None:
+    control, launch, *proofs = map(int, sys.argv[2:])
     _signal.pthread_sigmask(_signal.SIG_SETMASK, _signal.valid_signals())
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)  # if it were ignored, exit codes would be lost
-    prctl(PR_SET_NAME, ancestry.KEEPER_NAME)
-    prctl(PR_SET_CHILD_SUBREAPER, 1)
-    prctl(PR_SET_PDEATHSIG, _signal.SIGCONT)  # even a stopped keeper sees its owner die
+    linux.prctl(linux.PR_SET_NAME, ancestry.KEEPER_NAME)
+    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+    linux.prctl(linux.PR_SET_PDEATHSIG, _signal.SIGCONT)  # even a stopped keeper sees its owner die
     for descriptor in (control, launch, *proofs):
         os.set_inheritable(descriptor, False)
     try:
@@ -170,8 +165,4 @@ def main(control: int, launch: int, *proofs: int) -> None:
         keeper.kill(cgroup)
     for proof in proofs:
         tell(proof, CLEAN)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
     os._exit(0)  # the owner is waiting, and there is nothing to finalise

@@ -62,14 +62,13 @@ class Proof:
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
-        try:
-            earlier = os.read(self.descriptor, 1 << 16)
-            if earlier and not earlier.endswith(CLEAN):
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            if (earlier := _read(file)) and "clean" not in earlier:
                 raise FileExistsError(f"{path} belongs to a process not known to have ended")
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if earlier:
-                os.ftruncate(self.descriptor, 0)
+            path.unlink()
+        self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        try:
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX)
         except OSError:
             self.close()
             raise

@@ -100,7 +100,7 @@ class Client:
                         self._settle(decode_frame(frame, _replies))
             self._ending = "the daemon hung up without an answer; see `zsupervisor status`"
         except (FrameError, msgspec.ValidationError) as error:
-            self._ending = f"the daemon's reply cannot be read ({error}); check the socket's path"
+            self._ending = f"the daemon's reply cannot be read: {error}"
         finally:
             self._outgoing.close()
             for call in self._calls.values():
@@ -147,7 +147,9 @@ class BlockingClient:
     def call(self, operation: Operation[P, R], params: P) -> R:
         try:
             result = self._connection.call(operation.method, msgspec.to_builtins(params))
-        except KeyboardInterrupt:
+        except Refusal:
+            raise
+        except BaseException:
             self.close()  # or the next call would be given this one's reply
             raise
         return _typed(result, operation)

@@ -1,0 +1,75 @@
+"""Write an attempt's patch: lay its files out as they were and as they are, and diff the two."""
+
+import io
+import os
+import re
+import stat
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import trio
+
+from zsupervisor.evidence.files import Budget, Version
+from zsupervisor.evidence.git import PrivateGit
+from zsupervisor.terminal import printable
+
+_MAX_PATCH = 2 << 20
+_CUT_MARKER = b"# zsupervisor: patch cut at 2 MiB; the list of changed files is complete\n"
+# Diffing two folders, git heads a new file "b/x b/x" and a deleted one "a/x a/x".
+_HEADING = re.compile(rb'^diff --git ("?)[ab](/.*) \1[ab]\2$', re.MULTILINE)
+
+Change = tuple[Version | None, Version | None]  # before and after; None where absent
+
+
+async def read_blobs(git: PrivateGit, object_ids: Iterable[str]) -> dict[str, bytes]:
+    """Fetch the objects that fit in a budget and that the repository still has."""
+    sizes = await git.run("cat-file", "--batch-check", stdin="\n".join(object_ids).encode())
+    budget = Budget()
+    found = re.findall(rb"(?m)^(\w+) blob (\d+)$", sizes)
+    wanted = [object_id for object_id, size in found if budget.take(int(size))]
+    output = io.BytesIO(await git.run("cat-file", "--batch", stdin=b"\n".join(wanted)))
+    blobs = {}
+    for line in output:
+        if heading := re.fullmatch(rb"(\w+) blob (\d+)\n", line):
+            blobs[heading[1].decode()] = output.read(int(heading[2]))
+    return blobs
+
+
+async def write_patch(
+    git: PrivateGit, target: Path, changes: Mapping[str, Change], not_shown: Iterable[str]
+) -> None:
+    """Write `changes` to `target` (0600), followed by a line for each file `not_shown`."""
+    sides = git.folder / "sides"
+    await trio.to_thread.run_sync(_lay_out, sides, changes)
+    if changes:
+        options = "--no-index", "--no-prefix", "--no-renames", "--output=diff"
+        await git.run("diff", *options, "a", "b", tree=sides)
+    await trio.to_thread.run_sync(_finish, sides / "diff", target, not_shown)
+
+
+def _lay_out(sides: Path, changes: Mapping[str, Change]) -> None:
+    for side in "ab":
+        (sides / side).mkdir(parents=True)
+    (sides / "diff").touch()
+    for name in sorted(changes, reverse=True):  # "x/y" before "x": never write through a link
+        for side, version in zip("ab", changes[name], strict=True):
+            if version is None:
+                continue
+            path = sides / side / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if stat.S_ISLNK(version.mode):
+                path.symlink_to(os.fsdecode(version.content))
+            else:
+                path.write_bytes(version.content)
+                path.chmod(stat.S_IMODE(version.mode))
+
+
+def _finish(diff: Path, target: Path, not_shown: Iterable[str]) -> None:
+    with diff.open("rb") as file:
+        text = _HEADING.sub(rb"diff --git \1a\2 \1b\2", file.read(_MAX_PATCH + 1))
+    notes = (f"# zsupervisor: changed, content not shown: {printable(n)}\n" for n in not_shown)
+    text += "".join(notes).encode()
+    if len(text) > _MAX_PATCH:
+        text = text[: text.rfind(b"\n", 0, _MAX_PATCH) + 1] + _CUT_MARKER
+    target.touch(0o600)
+    target.write_bytes(text)

@@ -233,3 +233,20 @@ def test_close_ends_a_background_shell(start):
     assert host.call("session/close") == {"closed": True}
     assert select.select([handle], [], [], 30)[0] == [handle]
     os.close(handle)
+
+
+def test_an_absorbed_subagent_starts_no_turn(start):
+    host = start()
+    ending = host.turn(s.subagent([s.tool("Read")], absorb=True))
+    assert ending["backgroundSubagentResultConsumed"] is True
+    assert summary(host.turn(s.report(summary="next"))) == "next"
+    assert [each.get("inputSource") for each in host.payloads("turn.started")] == [None, None]
+
+
+def test_requests_are_served_during_a_flood(start):
+    host = start()
+    host.send(s.text("x", count=10**9))
+    host.event("model.streaming")
+    assert host.call("session/read")["session"]["status"] == "running"
+    host.post("session/stop")
+    assert host.ending()["resultType"] == "cancelled"

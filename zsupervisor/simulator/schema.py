@@ -1,7 +1,8 @@
 """What ZCode accepts from its host. Unknown keys and nulls fail, as they do there.
 
-A shape is a type, a set of allowed strings, a list of one item shape, a tuple of alternatives,
-or a dict of fields, where `?` marks an optional one and `*` stands for any other key.
+A shape is a type (`str` meaning non-empty), a constant, a range, a set of allowed strings, a list
+of one item shape, a tuple of alternatives, or a dict of fields, where `?` marks an optional one
+and `*` stands for any other key.
 """
 
 from __future__ import annotations
@@ -9,6 +10,9 @@ from __future__ import annotations
 from .values import Json
 
 ID = (str, int)
+TEXT = (str, "")
+NATURAL = range(2**53)
+POSITIVE = range(1, 2**53)
 MODES = {"build", "edit", "plan", "yolo", "auto"}
 DELIVERY = {"desktop-continuous", "web-remote-replayable"}
 WORKSPACE = {
@@ -18,7 +22,7 @@ WORKSPACE = {
     "remoteSessionId?": str,
 }
 SESSION = {"sessionId": str}
-GUARDED = SESSION | {"expectedRevision?": int}
+GUARDED = SESSION | {"expectedRevision?": NATURAL}
 SETTER = GUARDED | {"persistAsWorkspaceLastUsed?": bool}
 TOOLING = {
     "thoughtLevel?": str,
@@ -49,24 +53,30 @@ def requests(old: bool) -> Json:
             **TOOLING,
         },
         "session/resume": {**SESSION, "workspace?": WORKSPACE, **TOOLING},
-        "session/read": {**SESSION, "messageLimit?": int, "deliveryKind?": DELIVERY},
+        "session/read": {
+            **SESSION,
+            "messageLimit?": POSITIVE,
+            "deliveryKind?": DELIVERY,
+            "afterSeq?": NATURAL,
+            "contentProfile?": {"full", "index"},
+        },
         "session/subscribe": {
             **SESSION,
             "deliveryKind": DELIVERY,
-            "afterSeq?": int,
+            "afterSeq?": NATURAL,
             "includeSnapshot?": bool,
         },
-        "session/events": {**SESSION, "afterSeq?": int, "limit?": int},
+        "session/events": {**SESSION, "afterSeq?": NATURAL, "limit?": POSITIVE},
         "session/send": {
             **GUARDED,
-            "content": str,
+            "content": TEXT,
             "inputId?": str,
             "queryId?": str,
             "attachments?": list,
             "toolDenylist?": [str],
         },
         "session/stop": SESSION,
-        "session/compact": {**GUARDED, "instructions?": str, "inputId?": str},
+        "session/compact": {**GUARDED, "instructions?": TEXT, "inputId?": str},
         "session/setModel": {**SETTER, "model": model},
         "session/setThoughtLevel": {**SETTER, "thoughtLevel": str},
         "session/setMode": {**GUARDED, "mode": modes},
@@ -84,6 +94,7 @@ def requests(old: bool) -> Json:
         return shared | {"workspace/readState": {"workspace": WORKSPACE}}
     return shared | {
         "runtime/capabilities": {},
+        "provider/refreshRegistry": {"reason?": str},
         "provider/updateAccountConfig": {
             "revision": str,
             "basedOnZCodeBuiltinRevision": str,
@@ -93,7 +104,13 @@ def requests(old: bool) -> Json:
                     "builtinModelIds?": [str],
                 }
             },
-            "states": {"*": dict},
+            "states": {
+                "*": {
+                    "availability": {"available", "pending", "unavailable", "unknown"},
+                    "entitled": bool,
+                    "*": object,
+                }
+            },
         },
     }
 
@@ -109,14 +126,14 @@ def replies(old: bool) -> Json:
         },
         "interaction/requestPermission": {
             "decision": {"allow", "deny", "modify", "escalate"},
-            "reason?": str,
+            "reason?": TEXT,
             "modifiedInput?": object,
             "permissionUpdates?": list,
         },
         "interaction/requestUserInput": {
             "action": {"accept", "decline", "cancel"},
             "content?": dict,
-            "reason?": str,
+            "reason?": TEXT,
         },
         "interaction/requestProviderRuntimeHeaders": (
             {"headersApplied": True, "requestAuth": {"apiKey?": str, "headers?": {"*": str}}},
@@ -143,9 +160,11 @@ def flaw(value: Json, shape: Json, path: str) -> str | None:
         case set():
             fits = isinstance(value, str) and value in shape
         case type():
-            fits = shape is object or type(value) is shape
+            fits = shape is object or (type(value) is shape and value != "")
+        case range():
+            fits = type(value) is int and value in shape
         case _:
-            fits = value is shape
+            fits = type(value) is type(shape) and value == shape
     return None if fits else f"{path} is invalid"
 
 

@@ -45,6 +45,7 @@ class Server:
             "v4/command": self._command,
             "workspace/readState": self._read_state,
             "runtime/capabilities": lambda _: {"independentPlanState": True},
+            "provider/refreshRegistry": lambda _: {"refreshed": True},
             "provider/updateAccountConfig": self._push_accounts,
         }
 
@@ -161,6 +162,8 @@ class Server:
         session = Session(self._peer, self._providers, params["sessionId"], None)
         session.load()
         session.workspace = params.get("workspace", session.workspace)
+        resumed = {"directory": session.workspace["workspacePath"], "interruptedToolCount": 0}
+        session.emit({"type": "session.resumed", "payload": resumed})
         return self._materialise(session, params)
 
     def _read(self, params: Json) -> Json:
@@ -205,18 +208,15 @@ class Server:
         return {}
 
     def _command(self, params: Json) -> Json:
-        turn = self._session(params).turn
-        if params["commandId"] in self._commands:
-            status = "duplicate"
-        elif params["type"] != "stop":
-            status = "rejected"
-        elif turn:
-            status = "accepted"
+        turn, command = self._session(params).turn, params["commandId"]
+        if command in self._commands:
+            return {"commandId": command, "status": "duplicate"}
+        self._commands.add(command)
+        if params["type"] != "stop":
+            return {"commandId": command, "status": "rejected"}
+        if turn:
             turn.stop()
-        else:
-            status = "noop"
-        self._commands.add(params["commandId"])
-        return {"commandId": params["commandId"], "status": status}
+        return {"commandId": command, "status": "accepted" if turn else "noop"}
 
     def _compact(self, params: Json) -> Json:
         session = self._idle_session(params)
@@ -245,8 +245,11 @@ class Server:
         return self._changed(session, "mode_changed")
 
     def _close(self, params: Json) -> Json:
-        self._sessions.pop(self._session(params).id).closed = True
+        session = self._sessions.pop(self._session(params).id)
+        self._lifecycle(session, "stopping", 3)
+        session.closed = True
         self._peer.wake()
+        self._lifecycle(session, "unloaded", 4)
         return {"closed": True}
 
     def _push_accounts(self, params: Json) -> Json:

@@ -11,9 +11,10 @@ import time
 from collections.abc import Callable
 
 from . import MARKER
+from .jobs import Job
 from .peer import Call
 from .tools import Shell, ToolCall, ToolFailed, spawn_stubborn
-from .turn import Actor, Ended, Stopped, Turn, failure
+from .turn import Actor, Turn, failure
 from .values import Json, encode, expand, merge, new_id, read_json
 
 STEPS: dict[str, Callable[..., Json]] = {}
@@ -144,56 +145,33 @@ def shell(
         process = Shell(actor, call.arguments["command"])
         if not background:
             return process.finish(actor)
-        job = {"taskKind": "bash", "command": command, "pid": process.pid}
-        return in_background(call, job, process.finish, then)
+        job = Job(call, {"taskKind": "bash", "command": command, "pid": process.pid})
+        return job.start(process.finish, follow_up(then))
 
     return call.run(effect, ask)
 
 
 @step
-def subagent(actor: Actor, script: Json, then: Json = (), gap: float = 0) -> str | None:
+def subagent(
+    actor: Actor, script: Json, then: Json = (), gap: float = 0, absorb: bool = False
+) -> str | None:
     call = ToolCall(actor, "Agent", {"description": "A simulated subagent"})
     child = {"childSessionId": new_id("sess")}
 
     def work(helper: Actor) -> None:
-        helper.origin = {"kind": "subagent", "parentSessionId": actor.session.id, **child}
+        parent = {"parentSessionId": actor.session.id, "parentToolCallId": call.ids["toolCallId"]}
+        helper.origin = {"kind": "subagent", "childTurnId": new_id("turn"), **child, **parent}
         play(helper, script)
 
-    job = {"taskKind": "subagent", **child, **call.arguments}
-    return call.run(lambda: in_background(call, job, work, then, gap))
+    job = Job(call, {"taskKind": "subagent", **child, **call.arguments})
+    output = call.run(lambda: job.start(work, None if absorb else follow_up(then), gap))
+    if absorb:
+        actor.absorbed_subagent = actor.wait(lambda: job.ended)
+    return output
 
 
-def in_background(
-    call: ToolCall, job: Json, work: Callable[[Actor], object], then: Json, gap: float = 0
-) -> str:
-    """Start `work` as a job that outlives the turn. When it ends, a new turn plays `then`."""
-    actor, session = call.actor, call.actor.session
-    helper = Actor(actor.peer, session)
-    task_id = new_id("task")
-
-    def update(**change: Json) -> None:
-        with actor.peer.output:
-            session.jobs[task_id] = session.jobs.get(task_id, {}) | change
-            actor.emit("session.updated", session.jobs[task_id])
-
-    def run() -> None:
-        status = "completed"
-        try:
-            try:
-                work(helper)
-            except (ToolFailed, Ended):
-                status = "failed"
-            update(status=status, cancellable=False)
-            if then is not None:
-                helper.wait(timeout=gap)
-                tags = {"inputSource": "background_task"}
-                Turn.when_idle(session, f"{task_id} {status}", tags).run(lambda t: play(t, then))
-        except Stopped:
-            pass  # The session closed, so there is nobody to tell.
-
-    update(taskId=task_id, **call.ids, **job, status="running", cancellable=True)
-    actor.peer.start(run)
-    return f"Running in the background as {task_id}"
+def follow_up(script: Json) -> Callable[[Actor], None] | None:
+    return None if script is None else lambda turn: play(turn, script)
 
 
 @step
@@ -210,7 +188,7 @@ def plan(actor: Actor, proposal: str) -> str | None:
     call = ToolCall(actor, "ExitPlanMode", {"plan": proposal})
 
     def effect() -> str:
-        details = {"schema": {"interaction": "plan_approval", "toolName": call.name}}
+        details = {"interaction": "plan_approval"}
         if call.ask_user("Approve this plan?", ["approve"], details).get("answer") != "approve":
             raise ToolFailed("The plan was rejected")
         session = actor.session

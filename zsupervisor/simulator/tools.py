@@ -110,11 +110,12 @@ class ToolCall:
         self.arguments = result.pop("modifiedInput", self.arguments)
         return {"requestId": request_id, **result}
 
-    def ask_user(self, question: str, choices: list[str], details: Json) -> Json:
+    def ask_user(self, question: str, choices: list[str], schema: Json) -> Json:
         """The content of the host's `accept`. Any other reply fails the call."""
         options = [{"value": choice, "label": choice} for choice in choices]
         questions = [{"question": question, "header": self.name, "options": options}]
-        params = self.request({"questions": questions, **details})
+        details = {"prompt": question, "questions": questions}
+        params = self.request(details | {"schema": {"toolName": self.name, **schema}})
         result = self.actor.call("interaction/requestUserInput", params).get("result", {})
         if result.get("action") != "accept":
             raise ToolFailed("The user did not answer")

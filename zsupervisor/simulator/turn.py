@@ -50,6 +50,7 @@ class Actor:
         self.saved: Json = {}
         self.tool_calls = 0
         self.model_requests = 0
+        self.absorbed_subagent = False
         self.report: Json = {
             "summary": "The simulated agent finished.",
             "files_changed": [],
@@ -86,6 +87,8 @@ class Actor:
     def identity(self) -> Json:
         """The ids with which a reverse request starts."""
         ids = {"sessionId": self._session and self._session.id, "turnId": self.turn_id}
+        if self.origin:  # A subagent asks in its parent's session, but names its own turn.
+            ids["turnId"] = self.origin["childTurnId"]
         return merge({"requestId": new_id("req")}, ids)
 
     def call(self, method: str, params: Json, timeout: float | None = None) -> Json:
@@ -127,7 +130,9 @@ class Actor:
                 raise failure({"type": "ModelError", "code": "-32031", "message": message})
             key = result["requestAuth"].get("apiKey")
         self.peer.record("model_request", model=f"{provider}/{model}", level=session.level, key=key)
-        self.emit("session.updated", reference(session.model) | {"iteration": self.model_requests})
+        if not self.origin:
+            details = reference(session.model) | {"iteration": self.model_requests}
+            self.emit("session.updated", details)
         self.model_requests += 1
 
 
@@ -143,14 +148,6 @@ class Turn(Actor):
         self._began = now()
         session.turn = self
 
-    @classmethod
-    def when_idle(cls, session: Session, prompt: str, tags: Json) -> Turn:
-        while True:
-            Actor(session.peer, session).wait(lambda: session.turn is None)
-            with session.peer.output:
-                if session.turn is None:
-                    return cls(session, prompt, tags)
-
     def run(self, body: Callable[[Actor], object]) -> None:
         try:
             self._start()
@@ -163,10 +160,12 @@ class Turn(Actor):
 
     def _start(self) -> None:
         session = self.session
-        if not self.automatic and (error := self.ask_preferences("user-execution")):
-            raise failure({"type": "ProtocolError", **error, "code": str(error["code"])})
-        if self.peer.old and not self.automatic:
-            session.announce("prompt_completed")  # Early, and no sign that the turn has ended.
+        if not self.automatic:
+            # Asked by an actor that no stop reaches, so a cancelled turn has always started.
+            if error := Actor(self.peer, session).ask_preferences("user-execution"):
+                raise failure({"type": "ProtocolError", **error, "code": str(error["code"])})
+            if self.peer.old:
+                session.announce("prompt_completed")  # Early, and no sign that the turn has ended.
         session.forget_deltas()
         if not session.title:
             session.title = self._prompt[:50]
@@ -175,6 +174,9 @@ class Turn(Actor):
         started = {"turnNumber": session.turn_count, "input": self._prompt, **self._tags}
         session.turn_count += 1
         session.save()
+        ids = {"sessionId": session.id, "turnId": self.turn_id}
+        self.peer.notify("computer-use/operation-event", {"kind": "turn-started", **ids})
+        self.peer.notify("v4/telemetry/event", {"kind": "turn.started", **ids})
         self.emit("turn.started", started | {"messageId": new_id("msg")})
         self.request_model()
 
@@ -193,21 +195,23 @@ class Turn(Actor):
             "duration": now() - self._began,
             "usage": USAGE | {"modelRequestCount": self.model_requests},
         }
+        if self.absorbed_subagent:
+            payload["backgroundSubagentResultConsumed"] = True
         return Ended("turn.completed", merge(payload, patch), linger)
 
     def _end(self, ending: Ended) -> None:
-        session = self.session
+        echo = {key: value for key, value in self._tags.items() if key == "inputId"}
         succeeded = ending.event == "turn.completed" and not self.stopped
         # Holding the output makes the last event and the release one step, as the host sees it.
         with self.peer.output:
-            self.emit(
-                ending.event, merge({}, {"inputId": self._tags.get("inputId")}) | ending.payload
-            )
+            self.emit(ending.event, echo | ending.payload)
             if not ending.linger:
-                session.turn = None
-        if ending.linger:
-            time.sleep(ending.linger)
-            session.turn = None
-        if not (session.closed or self.automatic):
-            session.announce("prompt_completed" if succeeded else "prompt_failed")
+                return self._release(succeeded)
+        time.sleep(ending.linger)
+        return self._release(succeeded)
+
+    def _release(self, succeeded: bool) -> None:
+        self.session.turn = None
+        if not (self.session.closed or self.automatic):
+            self.session.announce("prompt_completed" if succeeded else "prompt_failed")
         self.peer.wake()

@@ -13,6 +13,7 @@ import pytest
 import trio
 
 from tests.support.processes import is_alive, is_stopped, parent_of, unprivileged, wait_until
+from zsupervisor.process import linux
 from zsupervisor.process.proof import probe
 
 OWNER = Path(__file__).with_name("owner.py").read_text()
@@ -27,7 +28,7 @@ class Owner:
         self.description = facts["by"]
         self.keeper = parent_of(self.child)
         for pid in (self.child, self.descendant):
-            stack.callback(end, os.pidfd_open(pid))
+            stack.callback(end, linux.pidfd_open(pid))
 
     def order(self, line):
         return json.loads(self.process.communicate(line + "\n")[0])
@@ -48,7 +49,7 @@ class Owner:
 
 def end(handle):
     with suppress(ProcessLookupError):
-        signal.pidfd_send_signal(handle, signal.SIGKILL)
+        linux.pidfd_send_signal(handle, signal.SIGKILL)
     os.close(handle)
 
 

@@ -216,3 +216,24 @@ async def test_probe_leaves_a_live_worker_alone(spawn, tmp_path):
         assert not cleanup.verified
         assert {worker.pid, descendant} <= set(cleanup.survivors)
         assert is_alive(worker.pid)
+
+
+async def test_unkillable_processes_are_named_and_the_sweep_goes_on(spawn, tmp_path, monkeypatch):
+    def refuse(handle, number):
+        raise PermissionError
+
+    async with await spawn(*STUBBORN) as worker:
+        descendant = int(await worker.stdout.receive_some())
+        with monkeypatch.context() as patch:
+            patch.setattr("zsupervisor.process.linux.pidfd_send_signal", refuse)
+            patch.setattr("zsupervisor.process.contained.KILL_PATIENCE", 0)
+            os.kill(parent_of(worker.pid), signal.SIGKILL)
+            with trio.fail_after(30):
+                while not (cleanup := await worker.terminate()).survivors:
+                    await trio.sleep(0.01)
+            assert not cleanup.verified
+            assert set(cleanup.survivors) == {worker.pid, descendant}
+            assert not (await probe(tmp_path / "runtime", patience=0)).verified
+        assert (await probe(tmp_path / "runtime", patience=30)).verified
+        assert (await worker.terminate()).verified
+        assert not is_alive(descendant)

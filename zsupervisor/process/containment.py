@@ -183,7 +183,7 @@ class Containment:
             found = await trio.to_thread.run_sync(ancestry.kill, ancestry.trees(is_orphan))
             for orphan in filter(is_orphan, found):
                 with suppress(ChildProcessError):
-                    os.waitpid(orphan.pid, os.WNOHANG)
+                    os.waitpid(orphan.pid, os.WNOHANG)  # noqa: ASYNC222
         return found
 
     async def _close(self) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from .interactions import RequestKind
 from .status import TaskStatus
 from .task import Output
 
@@ -42,7 +43,7 @@ class QueuedView(Output):
 class RequestView(Output):
     task_id: str
     request_id: str
-    kind: Literal["permission", "question", "plan"]
+    kind: RequestKind
     summary: str
     created_at: str
 

@@ -4,20 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from msgspec import Raw, Struct
 
 from ..config import Profile
+from ..contract.browser import Binding as Binding
+from ..contract.browser import Browser as Browser
 from ..contract.errors import AttemptError
+from ..contract.interactions import RequestKind
 from ..contract.models import Catalog
 from ..contract.operator import Check
 from ..contract.status import TaskStatus
 from ..contract.task import Mode, Model, ModelSource
 from ..wire.frames import FrameError
 from ..wire.peer import Peer, RequestId, RpcError
-
-RequestKind = Literal["permission", "question", "plan"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,22 +81,6 @@ class Answer(Struct, frozen=True):
     granted: bool
     reason: str | None = None
     answers: Mapping[str, str] | None = None  # keyed by the full question text
-
-
-class Binding(Struct, frozen=True):
-    """Who may use an attempt's browser."""
-
-    session_id: str | None
-    turn_id: str | None
-    directory: str
-    project: str
-    workspace_identity: str | None = None
-
-
-class Browser(Protocol):
-    async def list(self, params: Raw, binding: Binding) -> object: ...
-
-    async def execute(self, params: Raw, binding: Binding) -> object: ...
 
 
 class Host:

@@ -47,7 +47,7 @@ class Handler(Protocol):
         """Called in wire order. Params of the wrong shape may simply raise: that drops them."""
 
     async def on_request(self, id: RequestId, method: str, params: Raw) -> object:
-        """Runs in a task of its own, and returns the result as plain JSON data."""
+        """Runs in a task of its own, and returns plain JSON data, or a `Raw` line of ASCII."""
 
     def on_stray_line(self, line: bytes | bytearray, error: FrameError) -> None:
         """Raises `error` to end the conversation, or returns to skip the line."""
@@ -147,7 +147,10 @@ class Peer:
 
     async def _post(self, message: dict[str, object]) -> None:
         # ASCII, because ZCode decodes its input chunk by chunk.
-        frame = json.dumps(message, separators=(",", ":")).encode() + b"\n"
+        if isinstance(result := message.get("result"), Raw):
+            frame = b'{"id":%b,"result":%b}\n' % (json.dumps(message["id"]).encode(), result)
+        else:
+            frame = json.dumps(message, separators=(",", ":")).encode() + b"\n"
         try:
             await self._outbox.send(frame)
         except trio.BrokenResourceError:

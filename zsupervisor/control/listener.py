@@ -1,0 +1,44 @@
+"""The control socket's file: one daemon binds it, and only its owner can open it."""
+
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..paths import SetupError
+
+
+@contextmanager
+def bind_control_socket(path: str) -> Iterator[socket.socket]:
+    """Listens at `path`, replacing a dead daemon's socket but nothing else; removes it on exit."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+            _remove_if_dead(path)
+            os.fchmod(listener.fileno(), 0o600)  # the file takes this mode as it is created
+            listener.bind(path)
+            listener.listen(socket.SOMAXCONN)
+        except OSError as error:
+            raise SetupError(
+                f"cannot listen on {path}: {error.strerror}; choose another path with --socket"
+            ) from None
+        try:
+            yield listener
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+
+
+def _remove_if_dead(path: str) -> None:
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(os.lstat(path).st_mode):
+        raise SetupError(f"{path} exists and is no socket; choose another path with --socket")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(path)
+        except ConnectionRefusedError:
+            return os.unlink(path)
+    raise SetupError(f"another daemon listens on {path}; stop it, or choose another --socket")

@@ -1,0 +1,216 @@
+"""Codex's requests, put to the host in the shape that ZCode's have."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+import trio
+from msgspec import Raw
+from msgspec.json import decode
+
+from ...wire.peer import LeaveUnanswered, RequestId, RpcError
+from ..seam import Action, Answer, Host, Plan, Request, RequestKind
+from .install import codex_home
+from .messages import Change, CommandApproval, Elicitation, PatchApproval, Questions
+
+_OPTIONS = [
+    {"optionId": "allow_once", "kind": "allow_once", "name": "Allow once"},
+    {"optionId": "deny", "kind": "deny", "name": "Deny"},
+]
+_SYSTEM_SHELLS = frozenset(
+    f"{folder}/{shell}" for folder in ("/bin", "/usr/bin") for shell in ("bash", "sh", "zsh")
+)
+
+
+class Approvals:
+    """Answers the requests of one thread. Every grant is for that one request."""
+
+    def __init__(
+        self, plan: Plan, host: Host, thread_id: str, patches: Mapping[str, Sequence[Change]]
+    ) -> None:
+        self._plan = plan
+        self._host = host
+        self._thread_id = thread_id
+        self._patches = patches
+        self._waiting: dict[RequestId, trio.CancelScope] = {}
+        # Remembered, because a withdrawal can be handled before its request's task has started.
+        self._withdrawn: set[RequestId] = set()
+        self._closed = False
+
+    async def answer(self, id: RequestId, method: str, params: Raw) -> object:
+        """Raises `RpcError` for what we do not understand, `LeaveUnanswered` once withdrawn."""
+        if not self._closed and id not in self._withdrawn:
+            with trio.CancelScope() as self._waiting[id]:
+                try:
+                    return await self._dispatch(f"rpc-{id}", method, params)
+                finally:
+                    self._waiting.pop(id, None)
+        raise LeaveUnanswered
+
+    def withdraw(self, id: RequestId) -> None:
+        self._withdrawn.add(id)
+        if scope := self._waiting.get(id):
+            scope.cancel()
+
+    def close(self) -> None:
+        """Withdraws every request, those still to come included."""
+        self._closed = True
+        for scope in self._waiting.values():
+            scope.cancel()
+
+    async def _dispatch(self, key: str, method: str, params: Raw) -> object:
+        match method:
+            case "item/commandExecution/requestApproval":
+                granted = await self._may_run(key, decode(params, type=CommandApproval))
+                return {"decision": _verdict(granted)}
+            case "item/fileChange/requestApproval":
+                granted = await self._may_write(key, decode(params, type=PatchApproval))
+                return {"decision": _verdict(granted)}
+            case "mcpServer/elicitation/request":
+                granted = await self._may_call(key, decode(params, type=Elicitation))
+                return {"action": _verdict(granted)}
+            case "item/tool/requestUserInput":
+                return {"answers": await self._answers(key, decode(params, type=Questions))}
+        self._host.note(f"refused the request {method}")
+        raise RpcError(-32601, "zsupervisor does not answer this request")
+
+    async def _may_run(self, key: str, asked: CommandApproval) -> bool:
+        script = _script(asked.command or "", self._plan.environment.get("SHELL"))
+        extras = _present(
+            kind=None if asked.kind == "command" else asked.kind,
+            environment=None if asked.environment_id == "local" else asked.environment_id,
+            additional_permissions=asked.additional_permissions,
+            network=asked.network_approval_context,
+        )
+        plain = script and asked.cwd and not extras
+        return await self._permit(
+            key,
+            asked.thread_id,
+            Action("Bash", command=script, cwd=asked.cwd) if plain else None,
+            toolCallId=asked.item_id,
+            toolName="Bash",
+            reason=asked.reason or "Codex wants to run a command",
+            input=_present(command=script or asked.command, cwd=asked.cwd, **extras),
+        )
+
+    async def _may_write(self, key: str, asked: PatchApproval) -> bool:
+        changes = self._patches.get(asked.item_id)
+        if not changes:
+            self._host.note("declined a patch whose content Codex had not announced")
+            return False
+        paths = tuple(
+            path for change in changes for path in (change.path, change.kind.move_path) if path
+        )
+        plain = asked.grant_root is None and asked.thread_id == self._thread_id
+        unasked = plain and self._plan.mode == "edit"
+        if unasked and await trio.to_thread.run_sync(_are_project_files, paths, self._plan):
+            return True
+        return await self._permit(
+            key,
+            asked.thread_id,
+            Action("Write", paths=paths) if plain else None,
+            toolCallId=asked.item_id,
+            toolName="Write",
+            reason=asked.reason or "Codex wants to change files",
+            input=_present(
+                # A host that reads only `file_path` must not take one file for the whole patch.
+                file_path=paths[0] if len(paths) == 1 else None,
+                file_paths=paths,
+                grant_root=asked.grant_root,
+                diff="\n".join(f"{c.kind.type} {c.path}\n{c.diff}" for c in changes),
+            ),
+        )
+
+    async def _may_call(self, key: str, asked: Elicitation) -> bool:
+        """Codex asks for an MCP tool's approval as if the server had a form to fill in."""
+        meta = asked.meta
+        if meta is None or meta.codex_approval_kind != "mcp_tool_call":
+            self._host.note(f"declined a form from the MCP server {asked.server_name}")
+            return False
+        return await self._permit(
+            key,
+            asked.thread_id,
+            None,
+            toolName=f"mcp__{asked.server_name}__{meta.tool_name or 'tool'}",
+            reason=asked.message,
+            input=meta.tool_params,
+        )
+
+    async def _answers(self, key: str, asked: Questions) -> dict[str, object]:
+        questions = [
+            {
+                "question": question.question,
+                "header": question.header,
+                "options": [
+                    {"value": choice.label, "label": choice.label, "description": choice.description}
+                    for choice in question.options or ()
+                ],
+            }
+            for question in asked.questions
+        ]
+        answer = await self._ask(
+            key,
+            "question",
+            asked.thread_id,
+            None,
+            toolCallId=asked.item_id,
+            toolName="AskUserQuestion",
+            questions=questions,
+        )
+        given = (answer.granted and answer.answers) or {}
+        return {q.id: {"answers": [given[q.question]]} for q in asked.questions if q.question in given}
+
+    async def _permit(
+        self, key: str, thread_id: str, action: Action | None, /, **params: object
+    ) -> bool:
+        answer = await self._ask(key, "permission", thread_id, action, **params, options=_OPTIONS)
+        return answer.granted
+
+    async def _ask(
+        self, key: str, kind: RequestKind, thread_id: str, action: Action | None, /, **params: object
+    ) -> Answer:
+        name = "requestPermission" if kind == "permission" else "requestUserInput"
+        encoded = Raw(msgspec.json.encode(_present(sessionId=thread_id, **params)))
+        foreign = thread_id != self._thread_id
+        return await self._host.ask(
+            Request(key, f"interaction/{name}", kind, encoded, action, foreign)
+        )
+
+
+def _verdict(granted: bool) -> str:
+    return "accept" if granted else "decline"
+
+
+def _present(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _script(command: str, login_shell: str | None) -> str | None:
+    """The script in `/bin/bash -lc SCRIPT`, if that is all that would run.
+
+    The model may name the shell, so a `bash` from anywhere else stays in plain sight.
+    """
+    try:
+        shell, flag, script = shlex.split(command)
+    except ValueError:
+        return None
+    trusted = shell in _SYSTEM_SHELLS or shell == login_shell
+    return script if trusted and flag in ("-c", "-lc") else None
+
+
+def _are_project_files(paths: Sequence[str], plan: Plan) -> bool:
+    """Blocking. Do all lie in the directory, even through symlinks, and is none hidden?
+
+    What runs code or grants permissions is hidden: `.git`, `.codex`, `.config` and the like.
+    """
+    home = os.path.realpath(codex_home(plan.environment))
+    for path in paths:
+        named = Path(plan.directory, path)
+        for form in (named, Path(os.path.realpath(named))):
+            if not form.is_relative_to(plan.directory) or form.is_relative_to(home):
+                return False
+            if any(part.startswith(".") for part in form.relative_to(plan.directory).parts):
+                return False
+    return True

@@ -1,0 +1,248 @@
+"""The parts of Codex's messages that we read. Decoding skips the rest, tool output included.
+
+The names follow `codex app-server generate-json-schema --experimental`.
+"""
+
+from typing import Generic, TypeVar
+
+from msgspec import Raw, Struct, field
+
+T = TypeVar("T")
+
+
+class Message(Struct, rename="camel"):
+    pass
+
+
+class Page(Message, Generic[T]):
+    data: list[T]
+    next_cursor: str | None = None
+
+
+# Configuration. Its keys are those of config.toml, so they are not renamed.
+
+
+class McpServer(Struct):
+    command: str | None = None
+    args: list[str] | None = None
+    tools: dict[str, Raw] | None = None
+
+
+class Agents(Struct):
+    enabled: bool | None = None
+
+
+class ModelChoice(Struct):
+    model: str | None = None
+    model_provider: str | None = None
+
+    @property
+    def provider(self) -> str:
+        return self.model_provider or "openai"
+
+
+class Settings(ModelChoice):
+    mcp_servers: dict[str, McpServer] | None = None
+    features: dict[str, Raw] | None = None
+    agents: Agents | None = None
+
+
+class LayerSource(Message):
+    file: str | None = None
+    dot_codex_folder: str | None = None
+
+
+class Layer(Message):
+    name: LayerSource
+    disabled_reason: str | None = None
+
+
+class Configuration(Message):
+    config: Settings
+    layers: list[Layer]
+
+
+class Hook(Message):
+    event_name: str
+    enabled: bool
+    trust_status: str
+    source_path: str
+
+
+class Hooks(Message):
+    hooks: list[Hook]
+
+
+class Effort(Message):
+    reasoning_effort: str
+
+
+class ListedModel(Message):
+    model: str
+    display_name: str
+    supported_reasoning_efforts: list[Effort]
+    default_reasoning_effort: str
+
+
+# Threads and turns.
+
+
+class Identified(Message):
+    id: str
+
+
+class Sandbox(Message):
+    type: str
+    network_access: bool | str = False
+
+
+class OpenedThread(Message):
+    thread: Identified
+    cwd: str
+    model: str
+    model_provider: str
+    approval_policy: str | dict[str, Raw]
+    approvals_reviewer: str
+    sandbox: Sandbox
+    reasoning_effort: str | None = None
+
+
+class HttpFailure(Message):
+    http_status_code: int | None = None
+
+
+class TurnError(Message):
+    message: str
+    codex_error_info: str | dict[str, HttpFailure] | None = None
+    additional_details: str | None = None
+
+
+class TurnState(Message):
+    id: str
+    status: str
+    error: TurnError | None = None
+
+
+class AboutTurn(Message):
+    turn: TurnState
+
+
+class InThread(Message):
+    thread_id: str | None = None
+
+
+class ChangeKind(Struct):
+    type: str
+    move_path: str | None = None
+
+
+class Change(Message):
+    path: str
+    kind: ChangeKind
+    diff: str
+
+
+class Item(Message):
+    type: str
+    id: str
+    status: str | None = None
+    text: str = ""
+    phase: str | None = None
+    server: str | None = None
+    tool: str | None = None
+    changes: list[Change] = []
+
+
+class AboutItem(Message):
+    item: Item
+
+
+class Delta(Message):
+    thread_id: str
+    item_id: str
+    delta: str
+
+
+class Tokens(Message):
+    input_tokens: int
+    cached_input_tokens: int
+    output_tokens: int
+    reasoning_output_tokens: int
+    total_tokens: int
+
+
+class TokenUsage(Message):
+    total: Tokens  # of the thread's whole life
+    last: Tokens  # of the latest request to the model
+
+
+class UsageUpdate(Message):
+    turn_id: str
+    token_usage: TokenUsage
+
+
+class Rerouted(Message):
+    to_model: str
+    reason: str
+
+
+class ErrorNotice(Message):
+    error: TurnError
+    will_retry: bool
+
+
+class Resolved(Message):
+    request_id: int | str
+
+
+# Requests from Codex.
+
+
+class CommandApproval(Message):
+    thread_id: str
+    item_id: str
+    kind: str = "command"
+    command: str | None = None
+    cwd: str | None = None
+    reason: str | None = None
+    environment_id: str | None = None
+    additional_permissions: dict[str, Raw] | None = None
+    network_approval_context: dict[str, Raw] | None = None
+
+
+class PatchApproval(Message):
+    thread_id: str
+    item_id: str
+    reason: str | None = None
+    grant_root: str | None = None
+
+
+class ElicitationMeta(Struct):
+    codex_approval_kind: str | None = None
+    tool_name: str | None = None
+    tool_params: Raw = Raw(b"{}")
+
+
+class Elicitation(Message):
+    thread_id: str
+    server_name: str
+    message: str | None = None
+    meta: ElicitationMeta | None = field(default=None, name="_meta")
+
+
+class Choice(Message):
+    label: str
+    description: str
+
+
+class Question(Message):
+    id: str
+    header: str
+    question: str
+    options: list[Choice] | None = None
+
+
+class Questions(Message):
+    thread_id: str
+    item_id: str
+    questions: list[Question]

@@ -1,0 +1,152 @@
+"""Our modes in Codex's terms, and the checks that nothing else decides in our place."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Raw
+
+from ...contract.task import Mode, Model
+from ..seam import Plan
+from .messages import Hook, Layer, McpServer, OpenedThread, Settings
+
+
+class Permissions(NamedTuple):
+    approval_policy: str
+    sandbox: str
+    sandbox_read_back: str
+
+
+_ASKING = Permissions("untrusted", "workspace-write", "workspaceWrite")
+_PERMISSIONS: dict[Mode, Permissions] = {
+    # Codex reads files by running commands, so a plan that had to ask could read nothing.
+    "plan": Permissions("never", "read-only", "readOnly"),
+    "build": _ASKING,
+    "edit": _ASKING,  # Codex has no such policy: `approvals` lets the edits through
+    "yolo": Permissions("never", "danger-full-access", "dangerFullAccess"),
+}
+
+# Subagents may pick another model, goals start turns of their own, and apps and plugins bring
+# tools with approval settings of their own.
+_FEATURES_OFF = ("multi_agent", "multi_agent_v2", "goals", "apps", "plugins")
+ARGUMENTS = (
+    "app-server",
+    "--config=agents.enabled=false",
+    *(f"--config=features.{name}=false" for name in _FEATURES_OFF),
+)
+
+_OUR_SERVER = re.compile(r"\bzsupervisor[^/\s]*\s(.*\s)?mcp\b")
+
+
+def thread_options(plan: Plan, model: Model, settings: Settings) -> dict[str, object]:
+    """The params that `thread/start` and `thread/resume` share.
+
+    There is no `cwd`, as the child already runs there. Given one and a sandbox that can write,
+    Codex marks the project as trusted in the user's config and loads the project's own settings.
+    """
+    servers = settings.mcp_servers or {}
+    config: dict[str, object] = {
+        "mcp_servers": {name: _restrained(server, plan.mode) for name, server in servers.items()}
+    }
+    if model.reasoning_level:
+        config["model_reasoning_effort"] = model.reasoning_level
+    return {
+        "model": model.model_id,
+        "modelProvider": model.provider_id,
+        "approvalPolicy": _PERMISSIONS[plan.mode].approval_policy,
+        "approvalsReviewer": "user",
+        "sandbox": _PERMISSIONS[plan.mode].sandbox,
+        "config": config,
+    }
+
+
+def _restrained(server: McpServer, mode: Mode) -> dict[str, object]:
+    if _OUR_SERVER.search(" ".join([server.command or "", *(server.args or ())])):
+        return {"enabled": False}
+    if mode == "yolo":
+        return {}
+    return {
+        "default_tools_approval_mode": "prompt",
+        "tools": {tool: {"approval_mode": "prompt"} for tool in server.tools or ()},
+    }
+
+
+def mismatches(plan: Plan, model: Model, settings: Settings, opened: OpenedThread) -> Iterator[str]:
+    """Each way in which the thread that Codex opened is not the one that we asked for."""
+    permissions = _PERMISSIONS[plan.mode]
+    wanted_and_found: dict[str, tuple[object, object]] = {
+        "thread": (plan.resume, opened.thread.id),
+        "directory": (plan.directory, opened.cwd),
+        "provider": (model.provider_id, opened.model_provider),
+        "model": (model.model_id, opened.model),
+        "reasoning effort": (model.reasoning_level, opened.reasoning_effort),
+        "approval policy": (permissions.approval_policy, opened.approval_policy),
+        "approvals reviewer": ("user", opened.approvals_reviewer),
+        "sandbox": (permissions.sandbox_read_back, opened.sandbox.type),
+        "network access": (False if plan.mode == "plan" else None, opened.sandbox.network_access),
+        "agents.enabled": (False, settings.agents and settings.agents.enabled),
+    }
+    for name, (wanted, found) in wanted_and_found.items():
+        if wanted is not None and found != wanted:
+            yield f"{name} {found!r} instead of {wanted!r}"
+    for name in _FEATURES_OFF:
+        if (settings.features or {}).get(name) != Raw(b"false"):
+            yield f"feature {name} still on"
+
+
+def approving_hook(hooks: Iterable[Hook]) -> str | None:
+    """The problem, if a hook would see permission requests before we do."""
+    for hook in hooks:
+        runs = hook.enabled and hook.trust_status not in ("untrusted", "modified")
+        if runs and hook.event_name == "permissionRequest":
+            return (
+                f"The PermissionRequest hook in {hook.source_path} could approve in your place;"
+                " disable it, or give the profile a CODEX_HOME of its own"
+            )
+    return None
+
+
+def config_folders(layers: Iterable[Layer]) -> Iterator[Path]:
+    for layer in layers:
+        if layer.disabled_reason is None:
+            if layer.name.file:
+                yield Path(layer.name.file).parent
+            elif layer.name.dot_codex_folder:
+                yield Path(layer.name.dot_codex_folder)
+
+
+def approving_rules(folders: Iterable[Path]) -> str | None:
+    """Blocking. The problem, if a rules file allows commands.
+
+    Codex runs those unasked and outside its sandbox, and app-server cannot be told not to.
+    """
+    for folder in folders:
+        for path in sorted(folder.glob("rules/*.rules")):
+            if not _only_restricts(path):
+                return (
+                    f"{path} may let commands run unasked and outside the sandbox; move its"
+                    " allow rules to the profile's `approve` list, or give the profile a"
+                    " CODEX_HOME of its own"
+                )
+    return None
+
+
+def _only_restricts(path: Path) -> bool:
+    """Does each use of `prefix_rule` spell out another decision than the default, `allow`?"""
+    try:
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))  # Starlark has Python's syntax
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return False
+    restricting = {
+        call.func
+        for call in nodes
+        if isinstance(call, ast.Call)
+        for keyword in call.keywords
+        if keyword.arg == "decision"
+        and isinstance(keyword.value, ast.Constant)
+        and keyword.value.value in ("prompt", "forbidden")
+    }
+    uses = {node for node in nodes if isinstance(node, ast.Name) and node.id == "prefix_rule"}
+    return uses <= restricting

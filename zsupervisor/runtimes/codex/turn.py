@@ -1,0 +1,221 @@
+"""One turn, followed through Codex's notifications."""
+
+from collections.abc import Sequence
+
+import msgspec
+import trio
+from msgspec import Raw
+from msgspec.json import decode
+
+from ...contract.errors import AttemptError
+from ...contract.text import clip
+from ..common import QUOTA_MESSAGE, cap_response, says_quota_is_gone
+from ..seam import Host, Ready, Turn
+from .messages import (
+    AboutItem,
+    AboutTurn,
+    Change,
+    Delta,
+    ErrorNotice,
+    InThread,
+    Item,
+    Rerouted,
+    TurnError,
+    TurnState,
+    UsageUpdate,
+)
+
+_NAME_LIMIT = 200
+_TOOLS = {
+    "commandExecution": "Bash",
+    "fileChange": "Write",
+    "webSearch": "WebSearch",
+    "imageView": "ViewImage",
+    "imageGeneration": "GenerateImage",
+    "sleep": "Sleep",
+}
+_QUOTA_CODES = {
+    "usageLimitExceeded",
+    "apiKeySpendLimitExceeded",
+    "projectSpendLimitExceeded",
+    "organizationSpendLimitExceeded",
+}
+
+_deltas = msgspec.json.Decoder(Delta)
+
+
+class TurnTracker:
+    """Tells the host what happens in a thread, until its one turn has an outcome."""
+
+    def __init__(self, host: Host, ready: Ready) -> None:
+        self.running_id: str | None = None  # for as long as Codex may be working on it
+        self.patches: dict[str, Sequence[Change]] = {}  # announced and not yet applied, by item
+        self.outcome: Turn | None = None
+        self._ended = trio.Event()
+        self._host = host
+        self._ready = ready
+        self._id: str | None = None
+        self._speaking: str | None = None  # the message that text last came from
+        self._response = ""
+        self._tokens_before: dict[str, int] | None = None
+        self._usage: dict[str, int] = {}
+
+    def bind(self, turn_id: str) -> None:
+        if self._id is None:
+            self._id = self.running_id = turn_id
+
+    async def wait(self) -> Turn:
+        await self._ended.wait()
+        assert self.outcome is not None
+        return self.outcome
+
+    def on_notification(self, method: str, params: Raw) -> None:
+        if method == "item/agentMessage/delta":  # nearly all the traffic, so decoded only once
+            delta = _deltas.decode(params)
+            if self.outcome is None and delta.thread_id == self._ready.session_id:
+                self._say(delta.item_id, delta.delta)
+            return
+        if self.outcome or decode(params, type=InThread).thread_id != self._ready.session_id:
+            return
+        match method:
+            case "turn/started":
+                self.bind(decode(params, type=AboutTurn).turn.id)
+                self._host.emit("turn_started", "The turn has started", turn_id=self._public_id)
+            case "item/started":
+                self._on_item_started(decode(params, type=AboutItem).item)
+            case "item/completed":
+                self._on_item_completed(decode(params, type=AboutItem).item)
+            case "thread/tokenUsage/updated":
+                self._on_usage(decode(params, type=UsageUpdate))
+            case "error" if (notice := decode(params, type=ErrorNotice)).will_retry:
+                self._host.note(f"retrying after {_describe(notice.error)}")
+            case "model/rerouted":
+                self._on_rerouted(decode(params, type=Rerouted))
+            case "turn/completed" if (turn := decode(params, type=AboutTurn).turn).id == self._id:
+                self.running_id = None
+                self._on_end(turn)
+
+    @property
+    def _public_id(self) -> str | None:
+        return self._id and clip(self._id, _NAME_LIMIT)
+
+    def _say(self, message_id: str, text: str) -> None:
+        if self._speaking is None:
+            model = str(self._ready.model)
+            self._host.emit("model_output_started", "The model is answering", selected_model=model)
+        elif self._speaking != message_id:
+            self._host.say("\n")
+        self._speaking = message_id
+        self._host.say(text)
+
+    def _on_item_started(self, item: Item) -> None:
+        if item.changes:
+            self.patches[item.id] = item.changes
+        if tool := _tool_name(item):
+            self._emit_tool("model_tool_call", f"Tool request: {tool}", tool, item)
+            self._emit_tool("tool_status", f"{tool}: started", tool, item, "started")
+
+    def _on_item_completed(self, item: Item) -> None:
+        self.patches.pop(item.id, None)
+        if tool := _tool_name(item):
+            state = "error" if item.status in ("failed", "declined") else "result"
+            self._emit_tool("tool_status", f"{tool}: {state}", tool, item, state)
+        elif item.type == "agentMessage" and item.text:
+            if self._speaking != item.id:  # it was not streamed
+                self._say(item.id, item.text)
+            if item.phase != "commentary" or not self._response:
+                self._response = cap_response(item.text)
+
+    def _emit_tool(
+        self, type: str, summary: str, tool: str, item: Item, state: str | None = None
+    ) -> None:
+        call_id = clip(item.id, _NAME_LIMIT)
+        self._host.emit(type, summary, tool_name=tool, tool_call_id=call_id, state=state)
+
+    def _on_usage(self, update: UsageUpdate) -> None:
+        """Codex counts over the thread's life, and repeats the count when a thread is resumed."""
+        total: dict[str, int] = msgspec.to_builtins(update.token_usage.total)
+        if update.turn_id != self._id:
+            self._tokens_before = total
+            return
+        if self._tokens_before is None:
+            self._tokens_before = _minus(total, msgspec.to_builtins(update.token_usage.last))
+        if total != self._tokens_before:
+            self._usage = _minus(total, self._tokens_before)
+            self._host.spent(self._usage["totalTokens"])
+
+    def _on_rerouted(self, rerouted: Rerouted) -> None:
+        self._host.note(f"rerouted to the model {rerouted.to_model} ({rerouted.reason})")
+        self._fail(
+            "zcode_nonzero_exit",
+            f"The provider answered with another model than {self._ready.model}, so the turn was"
+            " stopped; see `zsupervisor logs`",
+        )
+
+    def _on_end(self, turn: TurnState) -> None:
+        if turn.status == "failed":
+            self._on_failure(turn.error or TurnError("no cause was given"))
+            return
+        self._host.emit(
+            "turn_completed",
+            "The turn has ended",
+            turn_id=self._public_id,
+            token_count=self._usage.get("totalTokens"),
+            usage=self._usage or None,
+        )
+        if turn.status == "completed":
+            self._end()
+        else:
+            self._host.note(f"the turn ended as {turn.status}")
+            self._end(AttemptError("zcode_nonzero_exit", "The turn was interrupted"), exit_code=1)
+
+    def _on_failure(self, error: TurnError) -> None:
+        self._host.note(f"the turn failed: {_describe(error)}")
+        code, status = _classify(error)
+        if code in _QUOTA_CODES or says_quota_is_gone(error.message):
+            self._fail("zcode_usage_exhausted", QUOTA_MESSAGE)
+        elif code == "unauthorized" or status == 401:
+            advice = "run `codex login` or correct the key"
+            message = f"The provider rejected Codex's credentials; {advice}"
+            self._fail("zcode_nonzero_exit", message, key_rejected=True)
+        else:
+            self._fail("zcode_nonzero_exit", "The turn failed; see `zsupervisor logs`")
+
+    def _fail(self, code: str, message: str, *, key_rejected: bool = False) -> None:
+        self._host.emit("turn_failed", "The turn failed", error_code=code)
+        self._end(AttemptError(code, message), exit_code=None, key_rejected=key_rejected)
+
+    def _end(
+        self,
+        error: AttemptError | None = None,
+        *,
+        exit_code: int | None = 0,
+        key_rejected: bool = False,
+    ) -> None:
+        responses = [self._response]
+        self.outcome = Turn(responses, self._public_id, self._usage, error, exit_code, key_rejected)
+        self._ended.set()
+
+
+def _tool_name(item: Item) -> str | None:
+    if item.type == "mcpToolCall":
+        return clip(f"mcp__{item.server}__{item.tool}", _NAME_LIMIT)
+    return _TOOLS.get(item.type)
+
+
+def _minus(total: dict[str, int], earlier: dict[str, int]) -> dict[str, int]:
+    return {name: max(count - earlier[name], 0) for name, count in total.items()}
+
+
+def _classify(error: TurnError) -> tuple[str | None, int | None]:
+    """Codex's code for the error, and the HTTP status if there was one."""
+    info = error.codex_error_info
+    if isinstance(info, dict):
+        return next(((code, http.http_status_code) for code, http in info.items()), (None, None))
+    return info, None
+
+
+def _describe(error: TurnError) -> str:
+    code, status = _classify(error)
+    parts = (code, status and f"HTTP {status}", error.message, error.additional_details)
+    return ": ".join(str(part) for part in parts if part)

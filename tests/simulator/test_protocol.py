@@ -50,6 +50,23 @@ def test_a_malformed_preferences_reply_fails_create(start):
     assert "is required" in host.call("session/create", workspace=host.workspace)["message"]
 
 
+def test_a_turn_opens_in_the_recorded_order(start):
+    host = start()
+    host.open()
+    host.seen.clear()
+    host.turn()
+    names = [each.get("params", {}).get("type", each.get("method", "reply")) for each in host.seen]
+    assert names[:7] == [
+        "session/requestRuntimePreferences",
+        "state.updated",
+        "reply",
+        "session.titleUpdated",
+        "computer-use/operation-event",
+        "v4/telemetry/event",
+        "turn.started",
+    ]
+
+
 def test_a_new_build_needs_a_level_and_hides_plan(start):
     host = start()
     assert catalog(host.open(mode="plan")) == ["sim/m1", "sim/m2"]

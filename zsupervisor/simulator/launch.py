@@ -64,6 +64,7 @@ def check_arguments(peer: Peer, arguments: list[str]) -> None:
 
 def announce_storage(peer: Peer) -> None:
     state = {"schemaVersion": 1, "attemptId": new_id("start"), "databaseKind": "session"}
+    state |= {"databaseId": "0" * 64, "elapsedMs": 0}
     for sequence, phase in enumerate(["checking"] * 3 + ["committing", "ready"], 1):
         peer.notify("startup/storageState", state | {"sequence": sequence, "phase": phase})
 

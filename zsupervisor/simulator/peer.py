@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from . import schema
-from .values import Json, encode
+from .values import Json, encode, new_id
 
 
 class RpcError(Exception):
@@ -21,7 +21,8 @@ class RpcError(Exception):
     def __init__(self, code: int, message: str, reason: str | None = None) -> None:
         self.body: Json = {"code": code, "message": message}
         if code == -32603:
-            self.body["data"] = {"name": "Error", "stack": f"Error: {message}"}
+            name = "ModelProtocolError" if reason else "Error"
+            self.body["data"] = {"name": name, "stack": f"{name}: {message}"}
             self.body["data"] |= {"code": reason} if reason else {}
 
 
@@ -98,7 +99,10 @@ class Peer:
     def announce(self, call: Call) -> None:
         request_id = f"server-{next(self._ids)}"
         self._calls[request_id] = call
-        self.send({"id": request_id, "method": call.method, "params": call.params})
+        request = {"id": request_id, "method": call.method, "params": call.params}
+        if call.method == "interaction/requestProviderRuntimeHeaders":
+            request["trace"] = {"traceId": new_id("trace"), "spanId": new_id("span")}
+        self.send(request)
 
     def refuse(self, request_id: Json, code: int, message: str) -> None:
         """Answer something that breaks the protocol."""

@@ -133,4 +133,8 @@ def catalog_entry(model: Model) -> Json:
         "contextWindow": 200_000,
         "maxOutputTokens": 64_000,
         "reasoning": {"levels": level_choices(), "defaultLevel": DEFAULT_LEVEL},
+        "properties": {
+            "inputFormat": {"supportsText": True},
+            "outputFormat": {"supportsText": True},
+        },
     }

@@ -15,6 +15,7 @@ NATURAL = range(2**53)
 POSITIVE = range(1, 2**53)
 MODES = {"build", "edit", "plan", "yolo", "auto"}
 DELIVERY = {"desktop-continuous", "web-remote-replayable"}
+PERSISTENCE = {"immediate", "deferred"}
 WORKSPACE = {
     "workspacePath": str,
     "workspaceKey": str,
@@ -48,7 +49,7 @@ def requests(old: bool) -> Json:
             "workspace": WORKSPACE,
             "mode?": modes,
             "model?": model,
-            "persistence?": {"immediate", "deferred"},
+            "persistence?": PERSISTENCE,
             "titleGenerationEnabled?": bool,
             **TOOLING,
         },
@@ -78,9 +79,9 @@ def requests(old: bool) -> Json:
         "session/stop": SESSION,
         "session/compact": {**GUARDED, "instructions?": TEXT, "inputId?": str},
         "session/setModel": {**SETTER, "model": model},
-        "session/setThoughtLevel": {**SETTER, "thoughtLevel": str},
+        "session/setThoughtLevel": {**SETTER, "thoughtLevel?": str},
         "session/setMode": {**GUARDED, "mode": modes},
-        "session/close": SESSION,
+        "session/close": {**SESSION, "expectedPersistence?": PERSISTENCE},
         "v4/command": {
             **SESSION,
             "commandId": str,
@@ -88,13 +89,14 @@ def requests(old: bool) -> Json:
             "type": str,
             "payload": dict,
             "issuedAt": int,
+            "*": object,  # The one request that is not strict.
         },
     }
     if old:
         return shared | {"workspace/readState": {"workspace": WORKSPACE}}
     return shared | {
         "runtime/capabilities": {},
-        "provider/refreshRegistry": {"reason?": str},
+        "provider/refreshRegistry": {"reason": str},
         "provider/updateAccountConfig": {
             "revision": str,
             "basedOnZCodeBuiltinRevision": str,
@@ -108,7 +110,10 @@ def requests(old: bool) -> Json:
                 "*": {
                     "availability": {"available", "pending", "unavailable", "unknown"},
                     "entitled": bool,
-                    "*": object,
+                    "unavailableReason?": str,
+                    "current?": bool,
+                    "connectionKey?": TEXT,
+                    "effectiveAt?": (int, float),
                 }
             },
         },
@@ -143,6 +148,7 @@ def replies(old: bool) -> Json:
             {"ok": True, "headers": {"*": str}},
             {"ok": False, "reason": str},
         ),
+        "session/readReplyLanguage": {"language": (str, None)},
         "interaction/browserList": {"browsers": [dict]},
     }
 

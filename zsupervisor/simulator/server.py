@@ -13,7 +13,7 @@ from .peer import Peer, RpcError
 from .providers import LEVELS, Providers
 from .session import Session
 from .steps import play, play_prompt
-from .turn import Actor, Stopped, Turn
+from .turn import Actor, Stopped, Turn, ask_preferences
 from .values import Json, merge, new_id
 
 SKIP_THE_QUEUE = ("session/stop", "v4/command")
@@ -133,7 +133,7 @@ class Server:
         if params.get("thoughtLevel") in LEVELS:
             session.level = params["thoughtLevel"]
         self._lifecycle(session, "starting", 1)
-        if error := Actor(self._peer, session).ask_preferences("runtime-materialization"):
+        if error := ask_preferences(session, "runtime-materialization")():
             raise RpcError(error["code"], error["message"])
         self._lifecycle(session, "ready", 2)
         self._sessions[session.id] = session
@@ -163,6 +163,7 @@ class Server:
         session.load()
         session.workspace = params.get("workspace", session.workspace)
         resumed = {"directory": session.workspace["workspacePath"], "interruptedToolCount": 0}
+        resumed |= {"messageCount": 0, "partCount": 0}
         session.emit({"type": "session.resumed", "payload": resumed})
         return self._materialise(session, params)
 
@@ -197,6 +198,7 @@ class Server:
         self._peer.record("prompt", session=session.id, content=prompt)
         session.stored = True
         session.save()
+        turn.preferences = ask_preferences(session, "user-execution")
         session.announce("prompt_started")
         self._after_reply.append(lambda: turn.run(lambda actor: play_prompt(actor, prompt)))
         return {"sessionId": session.id, "accepted": True, "stateRevision": session.revision}
@@ -208,15 +210,17 @@ class Server:
         return {}
 
     def _command(self, params: Json) -> Json:
-        turn, command = self._session(params).turn, params["commandId"]
+        session, command = self._session(params), params["commandId"]
+        receipt = {"commandId": command, "revisionAtDecision": session.revision}
         if command in self._commands:
-            return {"commandId": command, "status": "duplicate"}
+            return receipt | {"status": "duplicate"}
         self._commands.add(command)
         if params["type"] != "stop":
-            return {"commandId": command, "status": "rejected"}
-        if turn:
-            turn.stop()
-        return {"commandId": command, "status": "accepted" if turn else "noop"}
+            return receipt | {"status": "rejected", "reasonCode": "simulator.unsupported"}
+        if not (turn := session.turn):
+            return receipt | {"status": "noop", "reasonCode": "simulator.idle"}
+        turn.stop()
+        return receipt | {"status": "accepted"}
 
     def _compact(self, params: Json) -> Json:
         session = self._idle_session(params)
@@ -234,9 +238,9 @@ class Server:
 
     def _set_thought_level(self, params: Json) -> Json:
         session = self._session(params)
-        if params["thoughtLevel"] not in LEVELS:
-            raise RpcError(-32603, f"Unsupported thought level: {params['thoughtLevel']}")
-        session.level = params["thoughtLevel"]
+        if (level := params.get("thoughtLevel")) not in LEVELS:
+            raise RpcError(-32603, f"Unsupported thought level: {level}")
+        session.level = level
         return self._changed(session, "thought_level_changed")
 
     def _set_mode(self, params: Json) -> Json:

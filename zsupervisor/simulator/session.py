@@ -127,10 +127,11 @@ class Session:
     def settings(self, full_catalog: bool = False) -> Json:
         listed = [model for model in self.providers.models if full_catalog or model == self.model]
         catalog = {"available": [catalog_entry(model) for model in listed]}
+        chosen = {"current": self.selection(), "lastUsed": self.model and reference(self.model)}
         return {
             "mode": {"current": self.mode},
             "permission": {"mode": self.mode},
-            "model": merge(catalog, {"current": self.selection()}),
+            "model": merge(catalog, chosen),
             "thoughtLevel": {"available": level_choices(), "current": self.level, "enabled": True},
         }
 
@@ -163,6 +164,9 @@ class Session:
                 "mode": "build",  # Stale in ZCode too: the truth is in `settings`.
                 "target": None,
                 "turnCount": self.turn_count,
+                "totalTokenCount": 0,
+                "contextUsed": 0,
+                "contextWindow": 200_000,
                 "pendingPermissions": list(self.permissions.values()),
                 "activeToolCalls": [],
                 "backgroundJobs": list(self.jobs.values()),
@@ -170,6 +174,7 @@ class Session:
             "runtime": merge(runtime, {"activeTurnId": self.turn and self.turn.turn_id}),
             "messages": [],
             "todos": [],
+            "todoGroups": [],
             "slashCommands": [],
         }
 

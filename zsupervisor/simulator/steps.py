@@ -65,7 +65,8 @@ def repeat(actor: Actor, send: Callable[[int], None], size: int, count: int, eve
 
 
 def stream(actor: Actor, kind: str, delta: str, count: int, every: float) -> None:
-    payload = {"kind": kind, "delta": delta, "assistantMessageId": f"msg_{actor.model_requests}"}
+    message = f"msg_{actor.model_requests}"
+    payload = {"kind": kind, "delta": delta, "done": False, "assistantMessageId": message}
     repeat(
         actor, lambda n: actor.emit("model.streaming", payload, n), len(delta) + 300, count, every
     )
@@ -161,6 +162,7 @@ def subagent(
     def work(helper: Actor) -> None:
         parent = {"parentSessionId": actor.session.id, "parentToolCallId": call.ids["toolCallId"]}
         helper.origin = {"kind": "subagent", "childTurnId": new_id("turn"), **child, **parent}
+        helper.origin |= {"agentId": new_id("agent"), "agentType": "general-purpose"}
         play(helper, script)
 
     job = Job(call, {"taskKind": "subagent", **child, **call.arguments})

@@ -100,7 +100,7 @@ class ToolCall:
         params = self.request(details)
         request_id = params["requestId"]
         pending = merge(params, {"sessionId": None, "turnId": None})
-        actor.session.permissions[request_id] = pending
+        actor.session.permissions[request_id] = pending | {"requestedAt": now()}
         actor.emit("permission.requested", pending)
         try:
             reply = actor.call("interaction/requestPermission", merge(params, patch))
@@ -108,6 +108,7 @@ class ToolCall:
             del actor.session.permissions[request_id]
         result = reply.get("result") or {"decision": "deny", "reason": reply["error"]["message"]}
         self.arguments = result.pop("modifiedInput", self.arguments)
+        result.pop("permissionUpdates", None)
         return {"requestId": request_id, **result}
 
     def ask_user(self, question: str, choices: list[str], schema: Json) -> Json:

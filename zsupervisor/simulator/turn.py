@@ -17,7 +17,15 @@ USAGE = {
     "cacheReadTokens": 0,
     "cacheWriteTokens": 0,
     "reasoningTokens": 0,
+    "webFetchRequests": 0,
+    "webSearchRequests": 0,
     "source": "provider",
+}
+PLAN_ACCESS = {
+    "type": "zhipu-account",
+    "accountType": "zai",
+    "mode": "individual-coding-plan",
+    "entitled": True,
 }
 
 
@@ -95,19 +103,16 @@ class Actor:
         """Make a reverse request and return its reply, `{"result": …}` or `{"error": …}`."""
         call = Call(method, params)
         self.peer.announce(call)
-        if method in ("interaction/requestPermission", "interaction/requestUserInput"):
+        return self.reply_to(call, timeout)
+
+    def reply_to(self, call: Call, timeout: float | None) -> Json:
+        if call.method in ("interaction/requestPermission", "interaction/requestUserInput"):
             gap = 1
             while not self.wait(lambda: call.reply, gap * self.peer.options["reannounce"]):
                 self.peer.announce(call)
                 gap = min(gap * 2, 10)
         self.wait(lambda: call.reply, timeout)
-        return call.reply or {"error": {"code": -32022, "message": f"{method} timed out"}}
-
-    def ask_preferences(self, scope: str) -> Json:
-        """Returns the error that fails the operation, if any: -32601 only selects defaults."""
-        params = {"sessionId": self.session.id, "scope": scope}
-        error = self.call("session/requestRuntimePreferences", params, 15).get("error")
-        return None if error is None or error["code"] == -32601 else error
+        return call.reply or {"error": {"code": -32022, "message": f"{call.method} timed out"}}
 
     def request_model(self) -> None:
         """Pretend to call the provider, first asking the host for a plan's key."""
@@ -121,6 +126,7 @@ class Actor:
                 "workspace": session.workspace,
                 "modelSelection": session.selection(),
                 "providerId": provider,
+                "accountAccess": PLAN_ACCESS,
                 "reason": "model-request",
             }
             reply = self.call("interaction/requestProviderRuntimeHeaders", params, 180)
@@ -133,7 +139,23 @@ class Actor:
         if not self.origin:
             details = reference(session.model) | {"iteration": self.model_requests}
             self.emit("session.updated", details)
+            wire = {"type": "model_request_started", "requestHeaders": {"user-agent": "simulator"}}
+            retry = {"attempt": 1, "maxAttempts": 11, "_meta": {"zcode": {"apiRetry": None}}}
+            self.emit("session.updated", reference(session.model) | wire | retry)
         self.model_requests += 1
+
+
+def ask_preferences(session: Session, scope: str) -> Callable[[], Json]:
+    """Ask now. The result waits, and gives the error that fails the operation, if any."""
+    call = Call("session/requestRuntimePreferences", {"sessionId": session.id, "scope": scope})
+    session.peer.announce(call)
+
+    def refusal() -> Json:
+        # No stop reaches this actor, so a cancelled turn has always started.
+        error = Actor(session.peer, session).reply_to(call, 15).get("error")
+        return None if error is None or error["code"] == -32601 else error  # It means defaults.
+
+    return refusal
 
 
 class Turn(Actor):
@@ -143,6 +165,7 @@ class Turn(Actor):
         super().__init__(session.peer, session)
         self.turn_id = new_id("turn")
         self.automatic = "inputSource" in tags
+        self.preferences: Callable[[], Json] = lambda: None
         self._prompt = prompt
         self._tags = tags
         self._began = now()
@@ -160,12 +183,10 @@ class Turn(Actor):
 
     def _start(self) -> None:
         session = self.session
-        if not self.automatic:
-            # Asked by an actor that no stop reaches, so a cancelled turn has always started.
-            if error := Actor(self.peer, session).ask_preferences("user-execution"):
-                raise failure({"type": "ProtocolError", **error, "code": str(error["code"])})
-            if self.peer.old:
-                session.announce("prompt_completed")  # Early, and no sign that the turn has ended.
+        if error := self.preferences():
+            raise failure({"type": "ProtocolError", **error, "code": str(error["code"])})
+        if self.peer.old and not self.automatic:
+            session.announce("prompt_completed")  # Early, and no sign that the turn has ended.
         session.forget_deltas()
         if not session.title:
             session.title = self._prompt[:50]
@@ -177,7 +198,8 @@ class Turn(Actor):
         ids = {"sessionId": session.id, "turnId": self.turn_id}
         self.peer.notify("computer-use/operation-event", {"kind": "turn-started", **ids})
         self.peer.notify("v4/telemetry/event", {"kind": "turn.started", **ids})
-        self.emit("turn.started", started | {"messageId": new_id("msg")})
+        execution = {"messageId": new_id("msg"), "executionStartedAt": time.time() * 1000}
+        self.emit("turn.started", started | execution)
         self.request_model()
 
     def finish(self, patch: Json, linger: float = 0) -> None:
@@ -192,6 +214,8 @@ class Turn(Actor):
             "resultType": "success",
             "tokenCount": USAGE["totalTokens"],
             "toolCallCount": self.tool_calls,
+            "historyRoundCount": self.session.turn_count,
+            "cacheStats": {"totalMessages": 2, "cachedMessages": 0, "lastCacheHit": False},
             "duration": now() - self._began,
             "usage": USAGE | {"modelRequestCount": self.model_requests},
         }

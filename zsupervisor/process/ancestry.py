@@ -6,7 +6,7 @@ The keeper and the one-shot commands load this module, so it imports next to not
 import _signal  # type: ignore[import-not-found]  # `signal` would bring `enum` with it
 import os
 
-from zsupervisor.process import linux
+from . import linux
 
 TYPE_CHECKING = False  # without importing `typing`
 if TYPE_CHECKING:

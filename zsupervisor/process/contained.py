@@ -10,10 +10,10 @@ from functools import lru_cache, partial
 
 import trio
 
-from zsupervisor.process import ancestry
-from zsupervisor.process.ancestry import Process
-from zsupervisor.process.cgroup import Cgroup
-from zsupervisor.process.proof import KILL_PATIENCE, Cleanup, Proof, living, wait_for_exit
+from . import ancestry
+from .ancestry import Process
+from .cgroup import Cgroup
+from .proof import KILL_PATIENCE, Cleanup, Proof, living, wait_for_exit
 
 # How far a keeper may fall behind its `kill_timeout` before the owner steps in.
 _KEEPER_GRACE = 0.25

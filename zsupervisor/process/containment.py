@@ -10,11 +10,12 @@ from subprocess import PIPE
 
 import trio
 
-from zsupervisor.process import ancestry, keeper, linux
-from zsupervisor.process.ancestry import Process
-from zsupervisor.process.cgroup import Cgroup
-from zsupervisor.process.contained import Contained, SpawnError
-from zsupervisor.process.proof import Proof
+from ..nurseries import open_background
+from . import ancestry, keeper, linux
+from .ancestry import Process
+from .cgroup import Cgroup
+from .contained import Contained, SpawnError
+from .proof import Proof
 
 
 @asynccontextmanager
@@ -29,20 +30,14 @@ async def open_containment(*, cgroups: bool = False) -> AsyncIterator["Containme
     """
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     try:
-        async with trio.open_nursery() as nursery:
+        async with open_background() as nursery:
             containment = Containment(nursery, cgroups)
             try:
                 yield containment
             finally:
                 await containment._close()
-        return
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
-            raise
-        [error] = group.exceptions
     finally:
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 0)
-    raise error  # out here, so that the group does not become its context
 
 
 class Containment:

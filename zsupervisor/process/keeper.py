@@ -19,7 +19,7 @@ import os
 import sys
 import time
 
-from zsupervisor.process import ancestry, linux
+from . import ancestry, linux
 
 CLEAN = b"clean\n"
 

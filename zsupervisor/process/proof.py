@@ -25,10 +25,10 @@ from typing import BinaryIO
 import msgspec
 import trio
 
-from zsupervisor.process import ancestry
-from zsupervisor.process.ancestry import Process
-from zsupervisor.process.cgroup import Cgroup
-from zsupervisor.process.keeper import CLEAN
+from . import ancestry
+from .ancestry import Process
+from .cgroup import Cgroup
+from .keeper import CLEAN
 
 # How long processes get to disappear after SIGKILL before they are reported as survivors.
 KILL_PATIENCE = 3.0

@@ -29,8 +29,7 @@ def main(argv: list[str]) -> None:
     settings = take_flag(arguments, "--settings") if options["accept_settings"] else None
     check_arguments(peer, arguments)
     server = Server(peer, Providers(peer, settings))
-    for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda got, _: leave(peer, signal.Signals(got).name, 128 + got))
+    leave_on_signals(peer)
 
     play(Actor(peer), options["startup"])
     if not peer.old:
@@ -67,6 +66,22 @@ def announce_storage(peer: Peer) -> None:
     state |= {"databaseId": "0" * 64, "elapsedMs": 0}
     for sequence, phase in enumerate(["checking"] * 3 + ["committing", "ready"], 1):
         peer.notify("startup/storageState", state | {"sequence": sequence, "phase": phase})
+
+
+def leave_on_signals(peer: Peer) -> None:
+    # A handler would wait for the main thread, which sleeps on if another thread took the signal.
+    numbers, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: None)
+
+    def watch() -> None:
+        while True:
+            [number] = os.read(numbers, 1)
+            leave(peer, signal.Signals(number).name, 128 + number)
+
+    peer.start(watch)
 
 
 def leave(peer: Peer, cause: str, code: int) -> None:

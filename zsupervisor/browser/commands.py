@@ -11,7 +11,6 @@ Modifiers = tuple[Literal["Alt", "Control", "ControlOrMeta", "Meta", "Shift"], .
 ExpressionKind = Literal["string", "function"]
 
 
-
 def _camel(name: str) -> str:
     return name[0].lower() + name[1:]
 
@@ -36,7 +35,7 @@ class Selection(Strict):
     index: Annotated[int, Meta(ge=0)] | None = None
 
     def __post_init__(self) -> None:
-        if self.value is self.label is self.index is None:
+        if (self.value, self.label, self.index) == (None, None, None):
             raise ValueError("a selection needs `value`, `label` or `index`")
 
 
@@ -97,7 +96,7 @@ HiddenOperation = Literal["downloadMedia", "evaluate"]
 class Locator(TimedAction):
     selector: Name
     operation: Literal[ReadOperation, InputOperation, HiddenOperation]
-    value: str | float | None = None
+    value: str | int | float | None = None
     attribute: Name | None = None
     checked: bool = True
     replace: bool = True
@@ -304,10 +303,10 @@ class Drag(Input):
     modifiers: Modifiers = ()
 
     def __post_init__(self) -> None:
-        _ = self.ends
+        _ = self.path
 
     @property
-    def ends(self) -> tuple[str | Point, str | Point]:
+    def path(self) -> tuple[str | Point, ...]:
         start, end = self.from_ref or self.from_point, self.to_ref or self.to_point
         if not (start and end):
             raise ValueError("drag needs `fromRef` or `from`, and `toRef` or `to`")

@@ -27,7 +27,9 @@ def locate(profile: Profile, search_path: str | None) -> str:
     if find_spec("playwright") is None:
         missing.append("Playwright is missing: run `pip install 'zsupervisor[browser]'`")
     named = profile.browser_executable
-    candidates = (shutil.which(name, path=search_path) for name in ([named] if named else _PROGRAMS))
+    candidates = (
+        shutil.which(name, path=search_path) for name in ([named] if named else _PROGRAMS)
+    )
     executable = next(filter(None, candidates), "")
     if not executable:
         missing.append(

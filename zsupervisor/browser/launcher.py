@@ -64,6 +64,7 @@ class Launcher:
             async with self._folder(), self._process() as child, open_background() as nursery:
                 peer = Peer(child.stdin, child.stdout)
                 nursery.start_soon(peer.run, _RepliesOnly())
+                nursery.start_soon(_discard, child.stderr)
                 await _launch(peer, executable, meta)
                 yield peer
 
@@ -118,6 +119,12 @@ async def _launch(peer: Peer, executable: str, meta: Mapping[str, object]) -> No
         raise LaunchError(
             "Playwright did not start: run `pip install --force-reinstall playwright`"
         ) from None
+
+
+async def _discard(stream: trio.abc.ReceiveStream) -> None:
+    """A full pipe would stall the engine, and a log must not hold what a page may have said."""
+    async for _ in stream:
+        pass
 
 
 def _remove(folder: Path) -> None:

@@ -26,6 +26,7 @@ ErrorCode = Literal[
 
 COMMAND_LIMIT_S = 30
 _MARGIN_S = 2
+_PATIENCE_MS = 3_000
 
 # ZCode keeps these from its agent, so that it never tries them.
 HIDDEN_APIS = (
@@ -113,7 +114,7 @@ def parse_command(document: Raw) -> c.Command:
     if named.method == "playwright" and named.action and named.action.name in _HIDDEN_ACTIONS:
         raise Failure("backend_unavailable", f"This browser does not offer {named.action.name}")
     command: c.Command = parse(document, c.AnyCommand, "command")  # type: ignore[arg-type]
-    match _step(command):
+    match step_of(command):
         case c.Navigate(url=url) if not _ALLOWED_URL.match(url):
             raise Failure("navigation_blocked", "Give an http:// or https:// URL, or about:blank")
         case c.Locator(operation=operation) if operation in get_args(c.HiddenOperation):
@@ -142,23 +143,28 @@ def check_binding(params: ListParams, binding: Binding) -> None:
 
 def time_limit(command: c.Command) -> float:
     """Seconds until the daemon answers `timeout`, whatever the browser is doing."""
-    step = _step(command)
+    step = step_of(command)
     if isinstance(step, c.TimedAction | c.PlaywrightWaitForTimeout) and step.timeout_ms is not None:
         return step.timeout_ms / 1000 + _MARGIN_S
     return COMMAND_LIMIT_S
 
 
+def patience_ms(asked: int | None) -> int:
+    """How long a script, a locator or a wait for the page may take."""
+    return min(asked or _PATIENCE_MS, _PATIENCE_MS)
+
+
 def is_input(command: c.Command) -> bool:
     """Does it only work the mouse or the keyboard?"""
-    step = _step(command)
+    step = step_of(command)
     if isinstance(step, c.Locator):
         return step.operation in get_args(c.InputOperation)
     return isinstance(step, c.Input)
 
 
 def changes_state(command: c.Command) -> bool:
-    return is_input(command) or isinstance(_step(command), _CHANGING)
+    return is_input(command) or isinstance(step_of(command), _CHANGING)
 
 
-def _step(command: c.Command) -> c.Command | c.Action:
+def step_of(command: c.Command) -> c.Command | c.Action:
     return command.action if isinstance(command, c.Playwright) else command

@@ -35,8 +35,9 @@ class DialogOpened(Exception):
 
 
 class Tab:
-    def __init__(self, id: str, page: Page) -> None:
+    def __init__(self, id: str, page: Page, tabs: "Tabs") -> None:
         self.id = id
+        self._tabs = tabs
         self.page = page
         self.dialog: Dialog | None = None
         self._dialog_opened = asyncio.Event()
@@ -44,6 +45,24 @@ class Tab:
         self._inspector: JSHandle | None = None
         self._devtools: CDPSession | None = None
         self._title = ""
+
+    @property
+    def viewport(self) -> ViewportSize:
+        return self.page.viewport_size or VIEWPORT
+
+    async def activate(self) -> None:
+        self._tabs.active = self
+        await self.page.bring_to_front()
+
+    async def describe(self) -> Payload:
+        return {
+            "tabId": self.id,
+            "url": self.page.url,
+            "title": await self._read_title(),
+            "viewport": self.viewport,
+            "active": self is self._tabs.active,
+            "lifecycle": "active",
+        }
 
     def set_dialog(self, dialog: Dialog | None) -> None:
         self.dialog = dialog
@@ -77,10 +96,29 @@ class Tab:
         self._devtools = self._devtools or await self.page.context.new_cdp_session(self.page)
         return await self._devtools.send(method, params)
 
+    async def evaluate(self, source: str, limit_ms: int) -> Payload:
+        """Through DevTools, which unlike Playwright can end a script that never yields."""
+        async with asyncio.timeout(limit_ms / 1000):
+            outcome = await self.devtools(
+                "Runtime.evaluate",
+                expression=source,
+                awaitPromise=True,
+                returnByValue=True,
+                timeout=limit_ms,
+            )
+        result = outcome["result"]
+        if details := outcome.get("exceptionDetails"):
+            thrown = details.get("exception", result)
+            problem = thrown.get("description") or thrown.get("value") or details["text"]
+            raise Failure("execution_error", f"The script threw {problem}", uncertain=True)
+        if "unserializableValue" in result:  # NaN, Infinity, -0 or a BigInt
+            return {"value": result["unserializableValue"]}
+        return {"value": result["value"]} if "value" in result else {}
+
     async def inspect(self, method: str, *arguments: object) -> Any:
         """Calls a method of inspector.js. Only our handle leads to it, so the page cannot."""
         inspector = await self._current_inspector()
-        call = "(it, [method, args]) => JSON.stringify(it[method](...args) ?? null)"
+        call = "async (it, [method, args]) => JSON.stringify((await it[method](...args)) ?? null)"
         return json.loads(await inspector.evaluate(call, [method, list(arguments)]))
 
     async def element(self, ref: str) -> ElementHandle:
@@ -98,7 +136,7 @@ class Tab:
         self._inspector = await self.page.evaluate_handle(_INSPECTOR)
         return self._inspector
 
-    async def title(self) -> str:
+    async def _read_title(self) -> str:
         """The last one known, if the page is too busy to say."""
         if not self.dialog:
             with suppress(Error, TimeoutError):
@@ -112,7 +150,7 @@ class Tabs:
     def __init__(self, context: BrowserContext) -> None:
         self.context = context
         self._open: dict[Page, Tab] = {}
-        self._active: Tab | None = None
+        self.active: Tab | None = None
         self._numbers = count(1)
         self._opening = asyncio.Lock()
         context.on("page", self._on_page)
@@ -130,13 +168,6 @@ class Tabs:
     def all(self) -> list[Tab]:
         return list(self._open.values())
 
-    @property
-    def active(self) -> Tab | None:
-        """The tab last activated, or the newest once that one has closed."""
-        if self._active not in self.all:
-            self._active = self.all[-1] if self._open else None
-        return self._active
-
     async def find(self, id: str | None) -> Tab:
         """Without an id, the active tab, opened if there is none."""
         if id is None:
@@ -147,22 +178,8 @@ class Tabs:
         raise Failure("backend_unavailable", f"There is no tab {id}; list the tabs again")
 
     async def new(self) -> Tab:
-        self._active = self._tab_of(await self.context.new_page())
-        return self._active
-
-    async def activate(self, tab: Tab) -> None:
-        self._active = tab
-        await tab.page.bring_to_front()
-
-    async def describe(self, tab: Tab) -> Payload:
-        return {
-            "tabId": tab.id,
-            "url": tab.page.url,
-            "title": await tab.title(),
-            "viewport": tab.page.viewport_size or VIEWPORT,
-            "active": tab is self.active,
-            "lifecycle": "active",
-        }
+        self.active = self._tab_of(await self.context.new_page())
+        return self.active
 
     def meta(self, tab: Tab | None) -> Payload:
         meta: Payload = {"openTabIds": [each.id for each in self.all]}
@@ -173,7 +190,8 @@ class Tabs:
 
     def _tab_of(self, page: Page) -> Tab:
         if page not in self._open:
-            self._open[page] = Tab(f"tab-{next(self._numbers)}", page)
+            self._open[page] = Tab(f"tab-{next(self._numbers)}", page, self)
+            self.active = self.active or self._open[page]
             page.on("close", self._on_close)
             page.on("crash", self._on_crash)
         return self._open[page]
@@ -182,7 +200,8 @@ class Tabs:
         self._tab_of(page)
 
     def _on_close(self, page: Page) -> None:
-        self._open.pop(page, None)
+        if self._open.pop(page, None) is self.active:
+            self.active = next(reversed(self._open.values()), None)
 
     async def _on_crash(self, page: Page) -> None:
         self._on_close(page)

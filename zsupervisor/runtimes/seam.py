@@ -53,6 +53,7 @@ class Turn(Struct, frozen=True):
     error: AttemptError | None = None
     exit_code: int | None = 0  # 1 for an ending other than success; None for a failed turn
     key_rejected: bool = False  # the provider refused the credentials
+    truncated: bool = False  # `responses` were cut to the capture limit
 
 
 class Action(Struct, frozen=True):
@@ -148,8 +149,12 @@ class Session(ABC):
     def on_stray_line(self, line: bytes | bytearray, error: FrameError) -> None:
         self.host.on_stray_line(line, error)
 
+    def ended_turn(self) -> Turn | None:
+        """The outcome, if the turn was already over when the conversation broke."""
+        return None
+
     def explain_exit(self, last_lines: Sequence[str]) -> AttemptError | None:
-        """A precise cause, if the last words of a child that died while starting give one."""
+        """A precise cause, if what a child said before it died while starting gives one."""
         return None
 
     async def publish_status(self, task_id: str, status: TaskStatus) -> None:  # noqa: B027

@@ -17,6 +17,7 @@ from ..process.proof import Cleanup
 from ..wire.frames import FRAME_LIMIT, FrameError
 from ..wire.lines import Tail, drain_lines
 from ..wire.peer import MalformedReply, Peer, PeerLost, RpcError
+from .common import not_verified
 from .environment import secret_values
 from .registry import ADAPTERS
 from .seam import Host, Plan, Ready, Session, Turn
@@ -25,6 +26,8 @@ T = TypeVar("T")
 
 # How long a dead child's pipes may stay open, held by a descendant that is being swept.
 _LAST_WORDS_S = 0.5
+# How long a child that has closed its output may take to exit, on a busy machine.
+_EXIT_S = 3
 _RPC_FAILURES = (RpcError, MalformedReply, PeerLost)
 
 
@@ -44,6 +47,7 @@ class Worker:
         self._containment = containment
         self._host = host
         self._proof = proof
+        self._first_line: str | None = None  # a usage error comes before a long help text
         self._last_lines = Tail(20)
         self._stderr_ended = trio.Event()
         # Shielded, because closing a session politely needs the pipes served.
@@ -87,6 +91,8 @@ class Worker:
         try:
             return await self._while_connected(lambda: self.session.run_turn(prompt))
         except _RPC_FAILURES as error:
+            if isinstance(error, PeerLost) and (turn := self.session.ended_turn()):
+                return turn
             raise AttemptError("zcode_nonzero_exit", await self._describe(error)) from None
 
     async def _start_up(self, step: Callable[[], Awaitable[T]]) -> T:
@@ -99,11 +105,11 @@ class Worker:
             problem = await self._describe(error)
         if self.child.returncode is not None:
             last_lines = self._last_lines.read(self.secrets)
-            if precise := self.session.explain_exit(last_lines):
+            if precise := self.session.explain_exit([self._first_line or "", *last_lines]):
                 raise precise
             if last_lines:
                 problem += f", saying: {clip(' | '.join(last_lines[-5:]), 600)}"
-        raise AttemptError("startup_not_verified", f"{problem}. No prompt was sent.")
+        raise not_verified(problem)
 
     async def _while_connected(self, step: Callable[[], Awaitable[T]]) -> T:
         async def give_up() -> None:
@@ -131,9 +137,10 @@ class Worker:
                 limit_bytes=FRAME_LIMIT,
             )
             return f"The runtime sent {failure}"
-        with trio.move_on_after(_LAST_WORDS_S):
+        with trio.move_on_after(_EXIT_S):
             await self.child.wait()
-            await self._stderr_ended.wait()
+            with trio.move_on_after(_LAST_WORDS_S):
+                await self._stderr_ended.wait()
         if (code := self.child.returncode) is None:
             return "The runtime closed its output"
         return f"The runtime {f'was killed by signal {-code}' if code < 0 else f'exited {code}'}"
@@ -150,6 +157,7 @@ class Worker:
 
     async def _drain_stderr(self) -> None:
         def deliver(line: str) -> None:
+            self._first_line = self._first_line or line
             self._last_lines.add(line)
             self._host.on_stderr(line)
 

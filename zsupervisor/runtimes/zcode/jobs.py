@@ -1,0 +1,35 @@
+"""Background subagents: which still run, and which have yet to hand in their result."""
+
+from collections.abc import Iterable
+
+from .messages import Job
+
+
+class Subagents:
+    """A result is handed in once: within a running turn, or by starting a turn of its own."""
+
+    def __init__(self, earlier: Iterable[Job]) -> None:
+        self.results_taken = 0
+        self._earlier = {job.task_id for job in earlier}  # they died with an earlier process
+        self._running: set[str] = set()
+        self._finished: set[str] = set()
+
+    @property
+    def running(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def pending(self) -> bool:
+        """May one of them still start a turn?"""
+        return self.running or len(self._finished) > self.results_taken
+
+    def update(self, job: Job) -> None:
+        id = job.task_id
+        if id is None or job.status is None or id in self._earlier:
+            return
+        if job.is_agent or id in self._running:
+            if job.status == "running":
+                self._running.add(id)
+            else:
+                self._running.discard(id)
+                self._finished.add(id)

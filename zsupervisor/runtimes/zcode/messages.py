@@ -1,0 +1,253 @@
+"""The few fields that we read of what ZCode sends. Everything else is skipped undecoded."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct, field
+
+from ...contract.models import CatalogModel, ReasoningLevel
+from ...contract.task import Model
+from ..common import NAME_LIMIT
+
+T = TypeVar("T")
+
+_NULL = Raw(b"null")
+_Id = Annotated[str, Meta(min_length=1, max_length=NAME_LIMIT)]
+
+
+class Message(Struct, rename="camel", gc=False):
+    pass
+
+
+def lenient(raw: Raw, shape: type[T]) -> T | None:
+    """For a part whose being malformed must not lose the message around it."""
+    try:
+        return msgspec.json.decode(raw, type=shape)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+# Results
+
+
+class _Options(Message):
+    reasoning_level: str | None = None
+
+
+class Selection(Message):
+    provider_id: str
+    model_id: str
+    options: _Options | None = None
+    variant: str | None = None  # an old build's reasoning level
+
+    def as_model(self) -> Model:
+        level = self.options.reasoning_level if self.options else self.variant
+        return Model(self.provider_id, self.model_id, level)
+
+
+class _Level(Message):
+    value: str
+    label: str | None = None
+
+
+class _Reasoning(Message):
+    levels: list[_Level] = []
+    default_level: str | None = None
+
+
+class Offer(Message):
+    ref: Selection
+    label: str | None = None
+    provider_label: str | None = None
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    reasoning: _Reasoning | None = None
+    disabled_reason: str | None = None
+
+    def as_entry(self) -> CatalogModel:
+        reasoning = self.reasoning or _Reasoning()
+        levels = [ReasoningLevel(each.value, each.label or each.value) for each in reasoning.levels]
+        return CatalogModel(
+            self.ref.provider_id,
+            self.ref.model_id,
+            self.label or self.ref.model_id,
+            self.provider_label,
+            self.context_window,
+            self.max_output_tokens,
+            levels or None,
+            reasoning.default_level,
+            self.disabled_reason,
+        )
+
+
+class _ModelSettings(Message):
+    current: Selection | None = None
+    available: list[Offer] = []
+
+
+class _Current(Message):
+    current: str | None = None
+
+
+class Settings(Message):
+    model: _ModelSettings = field(default_factory=_ModelSettings)
+    mode: _Current = field(default_factory=_Current)
+    thought_level: _Current = field(default_factory=_Current)
+
+    @property
+    def catalog(self) -> list[CatalogModel]:
+        return [offer.as_entry() for offer in self.model.available]
+
+
+class WorkspaceState(Message):
+    settings: Settings = field(default_factory=Settings)
+
+
+class Job(Message):
+    """Background work, in a snapshot or as the payload of a `session.updated`."""
+
+    task_id: str | None = None
+    status: str | None = None
+    task_kind: str | None = None
+    tool_name: str | None = None
+
+    @property
+    def is_agent(self) -> bool:
+        return self.task_kind != "bash" if self.task_kind else self.tool_name in ("Agent", "Task")
+
+
+class _Workspace(Message):
+    workspace_identity: str | None = None
+
+
+class _SessionInfo(Message):
+    session_id: _Id
+    workspace: _Workspace = field(default_factory=_Workspace)
+
+
+class _Projection(Message):
+    background_jobs: list[Job] = []
+
+
+class Position(Message):
+    event_seq: int | None = None
+
+
+class Snapshot(Message):
+    session: _SessionInfo
+    settings: Settings = field(default_factory=Settings)
+    projection: _Projection = field(default_factory=_Projection)
+    runtime: Position = field(default_factory=Position)
+
+
+class Pushed(Message):
+    status: str | None = None
+
+
+class Sent(Message):
+    accepted: bool = True
+
+
+class Replayed(Message):
+    events: list[Raw]
+
+
+# Notifications
+
+
+class _Patch(Message):
+    status: str | None = None
+
+
+class StateChange(Message):
+    session_id: str | None = None
+    reason: str | None = None
+    patch: _Patch = field(default_factory=_Patch)
+
+
+class Event(Message):
+    type: str
+    session_id: str | None = None
+    seq: int | None = None
+    turn_id: str | None = None
+    payload: Raw = Raw(b"{}")
+
+
+class Streamed(Message):
+    kind: str
+    delta: str | None = None
+    tool_call_id: str | None = None
+    tool_name: str | None = None
+
+
+class ToolUpdate(Message):
+    kind: str
+    tool_call_id: str | None = None
+    tool_name: str | None = None
+
+
+class Resolved(Message):
+    request_id: str | None = None
+
+
+class _Tokens(Message):
+    total_tokens: int = 0
+
+
+class Update(Job):
+    """`session.updated`, a catch-all."""
+
+    type: str | None = None  # only on reports of the network's state, which repeat the usage
+    usage: _Tokens | None = None
+
+
+class Started(Message):
+    input_id: str | None = None
+    input_source: str | None = None
+    background_source: str | None = None
+
+
+class Ended(Message):
+    """`turn.completed` and `turn.failed`. No odd field may keep a turn from ending."""
+
+    input_id: Raw = _NULL
+    result_type: Raw = _NULL
+    response: Raw = _NULL
+    token_count: Raw = _NULL
+    tool_call_count: Raw = _NULL
+    usage: Raw = _NULL
+    error: Raw = _NULL
+    background_subagent_result_consumed: Raw = _NULL
+
+
+class Attribution(Message):
+    provider_error_code: Raw = _NULL
+    status_code: Raw = _NULL
+    reason: Raw = _NULL
+
+
+class TurnError(Message):
+    type: Raw = _NULL
+    code: Raw = _NULL
+    message: Raw = _NULL
+    attribution: Raw = _NULL
+
+
+# Reverse requests
+
+
+class Schema(Message):
+    interaction: str | None = None
+
+
+class Asked(Message):
+    request_id: str | int | None = None
+    session_id: str | None = None
+    tool_name: str | None = None
+    input: Raw = _NULL
+    schema: Raw = _NULL
+
+
+class HeadersWanted(Message):
+    provider_id: str | None = None
+    reason: str | None = None

@@ -1,0 +1,145 @@
+"""The answers to what ZCode asks of its host."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import trio
+from msgspec import Raw
+from msgspec.json import decode
+
+from ...contract.interactions import PARAMS_BYTES, RequestKind
+from ...contract.text import clip
+from ...wire.peer import LeaveUnanswered, RequestId, RpcError
+from ..common import NAME_LIMIT
+from ..seam import Action, Answer, Binding, Host, Request
+from .account import Account
+from .messages import Asked, HeadersWanted, Schema, lenient
+
+_PERMISSION = "interaction/requestPermission"
+_USER_INPUT = "interaction/requestUserInput"
+
+_FIXED_ANSWERS: dict[str, object] = {
+    "session/requestRuntimePreferences": {
+        "nativeSearchEnhancementsEnabled": False,
+        "memoryEnabled": False,
+        "askUserQuestionAutoResolutionEnabled": False,
+    },
+    "interaction/requestOfficialMcpAuthHeaders": {
+        "ok": False,
+        "reason": "official_auth_unavailable",
+    },
+    "session/readReplyLanguage": {"language": None},
+}
+_NO_BROWSER = {
+    "ok": False,
+    "elapsedMs": 0,
+    "error": {"code": "backend_unavailable", "message": "There is no browser"},
+}
+# Without a reason, ZCode tells the model to stop and wait, and no report would come.
+_DENIED = "This was denied and did not run. Do not work around it; name it in your final answer."
+_PLAIN_COMMAND_KEYS = {"command", "description", "timeout", "run_in_background"}
+
+# ZCode repeats a request every 10 s for as long as a person takes, and a reply to any one copy
+# settles it. Holding them all would run into the peer's limit, whose error reply settles it too.
+_COPIES_HELD = 8
+
+
+@dataclass(eq=False)
+class _Waiting:
+    request: Request
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+
+
+class Requests:
+    def __init__(self, host: Host, account: Account | None, binding: Callable[[], Binding]) -> None:
+        self._host = host
+        self._account = account
+        self._binding = binding
+        self._waiting: set[_Waiting] = set()
+        self._closed = False
+
+    async def answer(self, id: RequestId, method: str, params: Raw) -> object:
+        browser = self._host.browser
+        if method in _FIXED_ANSWERS:
+            return _FIXED_ANSWERS[method]
+        if method in (_PERMISSION, _USER_INPUT):
+            request = self._read(id, method, params)
+            return _reply(request.kind, await self._ask(request))
+        if method == "interaction/requestProviderRuntimeHeaders":
+            return self._headers(decode(params, type=HeadersWanted))
+        if method == "interaction/browserList":
+            return await browser.list(params, self._binding()) if browser else {"browsers": []}
+        if method == "interaction/browserExecute":
+            return await browser.execute(params, self._binding()) if browser else _NO_BROWSER
+        self._host.note(f"refused the request {clip(method, NAME_LIMIT)}")
+        raise RpcError(-32601, "zsupervisor does not answer this request")
+
+    def withdraw(self, key: str | None = None) -> None:
+        """Stops waiting for one decision, or for all."""
+        for waiting in self._waiting:
+            if key in (None, waiting.request.key):
+                waiting.scope.cancel()
+
+    def close(self) -> None:
+        """Withdraws every request, those still to come included."""
+        self._closed = True
+        self.withdraw()
+
+    def _read(self, id: RequestId, method: str, params: Raw) -> Request:
+        asked = decode(params, type=Asked)
+        kind: RequestKind = "permission"
+        if method == _USER_INPUT:
+            schema = lenient(asked.schema, Schema) or Schema()
+            kind = "plan" if schema.interaction == "plan_approval" else "question"
+        foreign = asked.session_id not in (None, self._binding().session_id)
+        action = _action(asked) if kind == "permission" and not foreign else None
+        return Request(str(asked.request_id or f"rpc-{id}"), method, kind, params, action, foreign)
+
+    async def _ask(self, request: Request) -> Answer:
+        copies = sum(waiting.request == request for waiting in self._waiting)
+        if not self._closed and copies < _COPIES_HELD:
+            self._waiting.add(waiting := _Waiting(request))
+            try:
+                with waiting.scope:
+                    return await self._host.ask(request)
+            finally:
+                self._waiting.remove(waiting)
+        raise LeaveUnanswered
+
+    def _headers(self, wanted: HeadersWanted) -> object:
+        account = self._account
+        if account is None:
+            refusal = "zsupervisor has no key for this provider; set `plan_key_file` in the profile"
+        elif wanted.provider_id != account.provider_id:
+            refusal = f"The profile's plan key is for {account.provider_id} only"
+        elif wanted.reason != "model-request":
+            refusal = "zsupervisor cannot pass a captcha or any other verification"
+        else:
+            return {"headersApplied": True, "requestAuth": {"apiKey": account.key}}
+        self._host.note(f"refused runtime headers: {refusal}")
+        return {"headersApplied": False, "errorMessage": refusal}
+
+
+def _action(asked: Asked) -> Action | None:
+    """None unless a command or a path tells all that the call would do."""
+    given = lenient(asked.input, dict[str, Raw]) if len(asked.input) <= PARAMS_BYTES else None
+    if not (asked.tool_name and given):
+        return None
+    if "command" in given:
+        command = lenient(given["command"], str)
+        plain = command and given.keys() <= _PLAIN_COMMAND_KEYS
+        return Action(asked.tool_name, command=command) if plain else None
+    path = lenient(given["file_path"], str) if "file_path" in given else None
+    # A relative path starts from wherever the agent's shell has gone.
+    return Action(asked.tool_name, paths=(path,)) if path and os.path.isabs(path) else None
+
+
+def _reply(kind: RequestKind, answer: Answer) -> object:
+    if kind == "permission":
+        denial = {"decision": "deny", "reason": answer.reason or _DENIED}
+        return {"decision": "allow"} if answer.granted else denial
+    if not answer.granted:
+        return {"action": "decline"} | ({"reason": answer.reason} if answer.reason else {})
+    content = {"answer": "approve"} if kind == "plan" else {"answers": dict(answer.answers or {})}
+    return {"action": "accept", "content": content}

@@ -1,0 +1,265 @@
+"""One prompt's turn, and the turns that its subagents start, followed through their events."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable
+
+import msgspec
+import trio
+from msgspec import Raw
+from msgspec.json import decode
+
+from ...contract.errors import AttemptError
+from ...contract.text import clip
+from ...contract.usage import public_usage
+from ..common import CAPTURE_LIMIT, NAME_LIMIT, cap_response
+from ..seam import Host, Ready, Turn
+from .failure import Failure, classify
+from .jobs import Subagents
+from .messages import Ended, Event, Resolved, Started, Streamed, ToolUpdate, Update, lenient
+
+_OPEN_STATES = ("scheduled", "started", "progress")
+_CLOSED_STATES = ("result", "error")
+_OTHER_ENDINGS = {
+    "cancelled": "was cancelled",
+    "error_max_turns": "reached ZCode's limit on model requests",
+    "error_max_budget": "reached ZCode's budget",
+    "error_max_tool_calls": "reached ZCode's limit on tool calls",
+}
+_USAGE_BYTES = 16_384
+
+_decode_streamed = msgspec.json.Decoder(Streamed).decode
+
+
+class TurnTracker:
+    """Tells the host what happens, and keeps what the outcome needs. It does no I/O."""
+
+    def __init__(
+        self,
+        host: Host,
+        ready: Ready,
+        subagents: Subagents,
+        withdraw: Callable[[str], None],
+        *,
+        has_history: bool,
+    ) -> None:
+        self.input_id = f"zsupervisor-{uuid.uuid4()}"
+        self.subagents = subagents
+        self.running = True  # the prompt's turn, or a later one
+        self.current_id: str | None = None
+        self.failure: Failure | None = None
+        self.accepted = False
+        self.prompt_failed = False  # said outside the event stream, perhaps with no event at all
+        self.used_tools = False
+        self._host = host
+        self._ready = ready
+        self._withdraw = withdraw
+        self._has_history = has_history
+        self._changed = trio.Event()
+        self._ids: list[str | None] = []  # of our turns, oldest first
+        self._spoke = False
+        self._tool_names: dict[str | None, str] = {}  # of the calls still open
+        self._responses: list[str] = []
+        self._truncated = False
+        self._usage: Counter[str] = Counter()
+        self._other_usage: dict[str, None] = {}
+        self._tokens_in_turn = 0
+        self._exit_code: int | None = 0
+
+    @property
+    def outcome(self) -> Turn:
+        return Turn(
+            self._responses,
+            _short(self._ids[0]) if self._ids else None,
+            self._other_usage | self._usage,
+            self.failure.error if self.failure else None,
+            self._exit_code,
+            key_rejected=bool(self.failure and self.failure.key_rejected),
+            truncated=self._truncated,
+        )
+
+    @property
+    def turn_count(self) -> int:
+        return len(self._ids)
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._changed.wait()
+
+    def on_state(self, reason: str | None) -> None:
+        """`prompt_completed` means nothing: old builds also send it before the turn."""
+        if reason == "prompt_started":
+            self.accepted = True
+        elif reason == "prompt_failed" and self.accepted and not self._responses:
+            self.prompt_failed = True
+            self._wake()
+
+    def on_event(self, event: Event) -> None:
+        if self.failure:
+            return
+        kind = event.type
+        if kind == "turn.started":
+            self._on_started(event, lenient(event.payload, Started) or Started())
+        elif not self._is_ours(event.turn_id):
+            return
+        elif kind == "model.streaming":
+            self._on_streamed(_decode_streamed(event.payload))
+        elif kind == "tool.updated":
+            self._on_tool(decode(event.payload, type=ToolUpdate))
+        elif kind == "session.updated":
+            self._on_update(decode(event.payload, type=Update))
+        elif kind == "permission.resolved":
+            self._withdraw(decode(event.payload, type=Resolved).request_id or "")
+        elif kind in ("turn.completed", "turn.failed"):
+            self._on_ended(event, lenient(event.payload, Ended) or Ended())
+
+    def fail(self, failure: Failure) -> None:
+        self._host.note(f"the turn failed: {failure.diagnosis or 'ZCode gave no cause'}")
+        self._host.emit("turn_failed", "The turn failed", error_code=failure.error.code)
+        self.failure, self._exit_code, self.running = failure, None, False
+        self._wake()
+
+    def _is_ours(self, turn_id: str | None) -> bool:
+        """A subagent's events name the turn that started it, even once that is over."""
+        if not self._ids:
+            return not self._has_history
+        return turn_id in self._ids or turn_id is None or self.current_id is None
+
+    def _on_started(self, event: Event, started: Started) -> None:
+        automatic = started.input_source == "background_task"
+        if not self._ids:
+            if automatic or started.input_id not in (None, self.input_id):
+                self._has_history = True
+                return
+        elif self.running or (event.turn_id and event.turn_id in self._ids):
+            return
+        elif started.background_source != "bash":
+            self.subagents.results_taken += 1
+        elif not self.subagents.pending:
+            return  # a shell job does not keep the attempt open
+        self._bind(event.turn_id)
+        self._host.emit(
+            "turn_started",
+            "Background work started a turn" if automatic else "The turn has started",
+            turn_id=_short(event.turn_id),
+            event_seq=event.seq,
+        )
+
+    def _bind(self, turn_id: str | None) -> None:
+        self._ids.append(turn_id)
+        self.current_id, self.running = turn_id, True
+        self._wake()
+
+    def _on_streamed(self, streamed: Streamed) -> None:
+        if streamed.kind == "text_delta":
+            if not self._spoke:
+                self._spoke = True
+                model = str(self._ready.model)
+                self._host.emit(
+                    "model_output_started", "The model is answering", selected_model=model
+                )
+            if streamed.delta:
+                self._host.say(streamed.delta)
+        elif streamed.kind == "tool_call":
+            self.used_tools = True
+            name = _short(streamed.tool_name) or "tool"
+            self._host.emit(
+                "model_tool_call",
+                f"Tool request: {name}",
+                tool_name=name,
+                tool_call_id=_short(streamed.tool_call_id),
+            )
+
+    def _on_tool(self, update: ToolUpdate) -> None:
+        if update.kind not in (*_OPEN_STATES, *_CLOSED_STATES):
+            return
+        self.used_tools = True
+        call_id = _short(update.tool_call_id)
+        known = self._tool_names.pop(call_id, "tool")  # only `scheduled` is sure to name it
+        name = _short(update.tool_name) or known
+        if update.kind in _OPEN_STATES:
+            self._tool_names[call_id] = name
+        self._host.emit(
+            "tool_status",
+            f"{name}: {update.kind}",
+            tool_name=name,
+            tool_call_id=call_id,
+            state=update.kind,
+        )
+
+    def _on_update(self, update: Update) -> None:
+        if update.task_id:
+            self.subagents.update(update)
+            self._wake()
+        elif update.usage and update.type is None:
+            self._tokens_in_turn += update.usage.total_tokens
+            self._host.spent(self._usage["totalTokens"] + self._tokens_in_turn)
+
+    def _on_ended(self, event: Event, ended: Ended) -> None:
+        is_first = len(self._ids) <= 1
+        if (
+            not self.running
+            or (self.current_id and event.turn_id not in (None, self.current_id))
+            or (is_first and lenient(ended.input_id, str) not in (None, self.input_id))
+        ):
+            return
+        if not self._ids:
+            self._bind(event.turn_id)
+            self._host.emit("turn_binding_compat", "ZCode ended a turn that it had not announced")
+        if event.type == "turn.failed":
+            self.fail(classify(ended.error))
+            return
+        if is_first and lenient(ended.background_subagent_result_consumed, bool):
+            self.subagents.results_taken += 1
+        self._keep_response(lenient(ended.response, str) or "")
+        self._host.emit(
+            "turn_completed",
+            "The turn has ended",
+            token_count=lenient(ended.token_count, int),
+            tool_call_count=lenient(ended.tool_call_count, int),
+            event_seq=event.seq,
+            turn_id=_short(event.turn_id),
+            usage=self._add_usage(ended.usage) or None,
+        )
+        self._judge(lenient(ended.result_type, str))
+        self.running = self.prompt_failed = False
+        self._wake()
+
+    def _judge(self, result_type: str | None) -> None:
+        if not result_type:
+            message = "ZCode ended the turn without saying how, so it cannot count as a success"
+            self.failure = Failure(AttemptError("unknown_turn_terminal", message))
+            self._exit_code = None
+        elif result_type != "success":
+            self._host.note(f"the turn ended as {result_type}")
+            message = f"The turn {_OTHER_ENDINGS.get(result_type, 'ended in an error')}"
+            self.failure = Failure(AttemptError("zcode_nonzero_exit", message))
+            self._exit_code = 1
+
+    def _keep_response(self, response: str) -> None:
+        """The limit covers all answers together. The last report counts, so the oldest go first."""
+        self._truncated |= len(response) > CAPTURE_LIMIT
+        self._responses.append(cap_response(response))
+        while sum(map(len, self._responses)) > CAPTURE_LIMIT:
+            self._truncated = True
+            del self._responses[0]
+
+    def _add_usage(self, raw: Raw) -> dict[str, int | float]:
+        """Adds a turn's counts to the total, and returns them. Of the rest only names are kept."""
+        reported = lenient(raw, dict[str, object]) if len(raw) <= _USAGE_BYTES else None
+        reported = reported or {}
+        counts = public_usage(reported)
+        self._usage.update(counts)
+        self._other_usage |= dict.fromkeys(reported)
+        self._tokens_in_turn = 0
+        if "totalTokens" in counts:
+            self._host.spent(int(self._usage["totalTokens"]))
+        return counts
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed = trio.Event()
+
+
+def _short(name: str | None) -> str | None:
+    return name and clip(name, NAME_LIMIT)

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 
 import pytest
@@ -135,6 +136,33 @@ async def test_forbidden_files_are_watched_even_if_ignored_but_never_shown(proje
     assert changed == [".env", "build/sub/new.pem"]
     assert "KEY" not in project.patch.read_text()
     assert "content not shown: .env\n" in project.patch.read_text()
+
+
+@pytest.mark.parametrize("split", ["false", "true"])
+async def test_an_ignored_file_counts_once_it_is_committed(project, split):
+    project.sh(f"git config core.splitIndex {split}; git update-index --force-write-index")
+    script = "mkdir build; touch build/in build/out; git add -f build/in; git commit -qm forced"
+    assert await project.observe(script) == ["build/in"]
+
+
+@pytest.mark.parametrize("damage", ["echo rubbish >.git/index", "rm .git/index; mkfifo .git/index"])
+async def test_damaging_the_index_hides_nothing(project, damage):
+    assert await project.observe(f"echo x >a; {damage}") == ["a"]
+
+
+@pytest.mark.parametrize("content", ["cat $(object b)", "head -c 14 ../saved"])
+async def test_a_rewritten_object_cannot_falsify_the_patch(project, content):
+    script = f"""object() {{ git rev-parse HEAD:$1 | sed 's|^..|.git/objects/&/|'; }}
+        old=$(object a); mv $old ../saved; {content} >$old; echo two >a"""
+    assert await project.observe(script) == ["a"]
+    assert project.patch.read_text() == "# zsupervisor: changed, content not shown: a\n"
+
+
+async def test_attempts_in_one_checkout_each_get_their_own_patch(project):
+    for line in "first", "second", "third":
+        assert await project.observe(f"echo {line} | tee -a a >>log") == ["a", "log"]
+        edits = re.findall(r"(?m)^[-+]\w+$", project.patch.read_text())
+        assert edits == [f"+{line}"] * 2
 
 
 async def test_a_claimed_ignored_file_counts_if_it_was_written(project):

@@ -1,9 +1,9 @@
 """What an attempt really changed in a git working tree, and how that squares with its report."""
 
-from zsupervisor.evidence.baseline import Baseline, take_baseline
-from zsupervisor.evidence.findings import Findings, judge
-from zsupervisor.evidence.git import EvidenceError
-from zsupervisor.evidence.patterns import PathPatterns, check_patterns
+from .baseline import Baseline, take_baseline
+from .findings import Findings, judge
+from .git import EvidenceError
+from .patterns import PathPatterns, check_patterns
 
 __all__ = [
     "Baseline",

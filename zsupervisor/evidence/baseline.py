@@ -14,12 +14,12 @@ from pathlib import Path
 
 import trio
 
-from zsupervisor.evidence import ignores
-from zsupervisor.evidence.files import Budget, Snapshot, Version, WorkingTree
-from zsupervisor.evidence.git import EvidenceError, Listing, PrivateGit, Repository
-from zsupervisor.evidence.patch import Change, read_blobs, write_patch
-from zsupervisor.evidence.patterns import PathPatterns
-from zsupervisor.terminal import printable
+from ..terminal import printable
+from . import ignores
+from .files import Budget, Snapshot, Version, WorkingTree
+from .git import EvidenceError, Listing, PrivateGit, Repository
+from .patch import Change, read_blobs, write_patch
+from .patterns import PathPatterns
 
 _TIMEOUT = 120
 _MAX_LOOSE = 200_000
@@ -143,8 +143,8 @@ class Baseline:
     async def compare(self, patch: Path, claimed: Sequence[str] = ()) -> list[str]:
         """Return the changed paths, relative to the execution directory, and write their patch.
 
-        Ignored files are looked at only if they are forbidden or `claimed`. Whatever happens, the
-        baseline is discarded. Raises `EvidenceError`.
+        Ignored files are looked at only if they are forbidden, `claimed` or newly added to git.
+        Whatever happens, the baseline is discarded. Raises `EvidenceError`.
         """
         git = self._observer.git
         try:
@@ -153,7 +153,9 @@ class Baseline:
                     f"--exclude-from={git.folder}/info/exclude"
                 )
                 tree = WorkingTree(git.repository)
-                hidden += await trio.to_thread.run_sync(self._written, tree, listing, claimed)
+                named = {self._observer.name_of(claim) for claim in claimed if claim.isprintable()}
+                named.update(await git.tracked_now())
+                hidden += await trio.to_thread.run_sync(self._written, tree, listing, named)
                 changed = await trio.to_thread.run_sync(self._changed, tree, listing, hidden)
                 # Ignored files are where secrets live, so the patch only names them.
                 visible = changed.keys() - self._hidden - set(hidden)
@@ -168,9 +170,8 @@ class Baseline:
         """Free the scratch data. Safe to repeat, and under cancellation."""
         await _remove(self._observer.git.folder)
 
-    def _written(self, tree: WorkingTree, listing: Listing, claimed: Sequence[str]) -> list[str]:
-        """Pick the claims that are ignored files and were written since the baseline."""
-        names = {self._observer.name_of(claim) for claim in claimed if claim.isprintable()}
+    def _written(self, tree: WorkingTree, listing: Listing, names: set[str]) -> list[str]:
+        """Pick the `names` that are ignored files and were written since the baseline."""
         return [
             name
             for name in names.difference(listing.tracked, listing.loose, self._snapshot.stamps)

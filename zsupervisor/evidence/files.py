@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from zsupervisor.evidence.git import Repository
+from .git import Repository
 
 _MAX_FILE = 4 << 20
 _MAX_TOTAL = 64 << 20

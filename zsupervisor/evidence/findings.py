@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from zsupervisor.evidence.patterns import PathPatterns
+from .patterns import PathPatterns
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -137,7 +138,9 @@ class PrivateGit:
                 # Its time tells git which files were written too recently to judge by theirs.
                 shutil.copy2(index, self.folder)
 
-    async def run(self, *arguments: str, stdin: bytes = b"", tree: Path | None = None) -> bytes:
+    async def run(
+        self, *arguments: str, stdin: bytes = b"", tree: Path | None = None, **variables: str
+    ) -> bytes:
         """Run git in the repository's working tree, or in `tree`."""
         tree = tree or self.repository.root
         env = {
@@ -147,7 +150,15 @@ class PrivateGit:
             "GIT_CONFIG_NOSYSTEM": "1",  # and with no HOME there is no user configuration
             "GIT_ATTR_NOSYSTEM": "1",
         }
-        return await _run(*arguments, cwd=tree, env=env, stdin=stdin)
+        return await _run(*arguments, cwd=tree, env=env | variables, stdin=stdin)
+
+    async def tracked_now(self) -> list[str]:
+        """Name what the repository's own index holds now. A hint: the agent can write to it."""
+        index = trio.Path(self.repository.git_dir, "index")
+        with suppress(EvidenceError, OSError):
+            if await index.is_file():
+                return _records(await self.run("ls-files", "-z", GIT_INDEX_FILE=str(index)))
+        return []
 
     async def list_files(self, *options: str) -> Listing:
         """List untracked files and whatever `options` add, inside nested repositories too."""

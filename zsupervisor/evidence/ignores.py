@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from zsupervisor.evidence.git import Repository
-from zsupervisor.evidence.patterns import escape
+from .git import Repository
+from .patterns import escape
 
 # These ignore themselves with a new .gitignore, which we would not believe. Without this, merely
 # running the tests would look like unreported work.

@@ -1,5 +1,6 @@
 """Write an attempt's patch: lay its files out as they were and as they are, and diff the two."""
 
+import hashlib
 import io
 import os
 import re
@@ -9,9 +10,9 @@ from pathlib import Path
 
 import trio
 
-from zsupervisor.evidence.files import Budget, Version
-from zsupervisor.evidence.git import PrivateGit
-from zsupervisor.terminal import printable
+from ..terminal import printable
+from .files import Budget, Version
+from .git import EvidenceError, PrivateGit
 
 _MAX_PATCH = 2 << 20
 _CUT_MARKER = b"# zsupervisor: patch cut at 2 MiB; the list of changed files is complete\n"
@@ -22,16 +23,25 @@ Change = tuple[Version | None, Version | None]  # before and after; None where a
 
 
 async def read_blobs(git: PrivateGit, object_ids: Iterable[str]) -> dict[str, bytes]:
-    """Fetch the objects that fit in a budget and that the repository still has."""
-    sizes = await git.run("cat-file", "--batch-check", stdin="\n".join(object_ids).encode())
-    budget = Budget()
-    found = re.findall(rb"(?m)^(\w+) blob (\d+)$", sizes)
-    wanted = [object_id for object_id, size in found if budget.take(int(size))]
-    output = io.BytesIO(await git.run("cat-file", "--batch", stdin=b"\n".join(wanted)))
+    """Fetch the objects that fit in a budget and that the repository still has intact."""
+    try:
+        sizes = await git.run("cat-file", "--batch-check", stdin="\n".join(object_ids).encode())
+        budget = Budget()
+        found = re.findall(rb"(?m)^(\w+) blob (\d+)$", sizes)
+        wanted = [object_id for object_id, size in found if budget.take(int(size))]
+        output = await git.run("cat-file", "--batch", stdin=b"\n".join(wanted))
+    except EvidenceError:
+        return {}  # a damaged object must not cost us the list of changed files
+    return await trio.to_thread.run_sync(_by_hash, io.BytesIO(output), git.object_format)
+
+
+def _by_hash(batch: io.BytesIO, algorithm: str) -> dict[str, bytes]:
+    """Name each blob by its content: git does not check, and the agent can rewrite an object."""
     blobs = {}
-    for line in output:
-        if heading := re.fullmatch(rb"(\w+) blob (\d+)\n", line):
-            blobs[heading[1].decode()] = output.read(int(heading[2]))
+    for line in batch:
+        if heading := re.fullmatch(rb"\w+ (blob (\d+))\n", line):
+            content = batch.read(int(heading[2]))
+            blobs[hashlib.new(algorithm, heading[1] + b"\0" + content).hexdigest()] = content
     return blobs
 
 

@@ -1,8 +1,10 @@
 import os
+import re
+from pathlib import Path
 
 import pytest
 
-from zsupervisor.config import ApprovalRule
+from zsupervisor.config import ApprovalRule, load_config
 from zsupervisor.daemon.standing import matching_rule
 from zsupervisor.runtimes.seam import Action
 
@@ -76,6 +78,17 @@ def test_a_rule_covers_only_its_own_tool_and_kind_of_action(match):
     assert match("Bash", command="make test", paths=("src/a",)) is None
     assert match("Write", command="make test", paths=("src/a",)) is None
     assert match("Write") is None
+
+
+def test_the_documented_example_decides_as_it_says(tree):
+    page = (Path(__file__).parents[2] / "docs/standing-approvals.md").read_text()
+    (tree / "our.toml").write_text(re.search(r"(?s)```toml\n(.*?)```", page)[1])
+    rules = load_config(str(tree / "our.toml")).profiles["night"].approve
+    rows = re.findall(r"(?m)^\| (Bash|Write|Edit) `(.+?)` \| (allowed|asks)", page)
+    assert {verdict for *_, verdict in rows} == {"allowed", "asks"}
+    for tool, text, verdict in rows:
+        action = Action(tool, command=text) if tool == "Bash" else Action(tool, paths=(text,))
+        assert ("allowed" if matching_rule(rules, action, tree, []) else "asks") == verdict, text
 
 
 def test_every_path_must_match(match, tree):

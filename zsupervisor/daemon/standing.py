@@ -10,9 +10,9 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from zsupervisor.config import ApprovalRule
-from zsupervisor.evidence import PathPatterns
-from zsupervisor.runtimes.seam import Action
+from ..config import ApprovalRule
+from ..evidence import PathPatterns
+from ..runtimes.seam import Action
 
 _MAX_LENGTH = 4096
 
@@ -51,7 +51,7 @@ class _Place:
     def __init__(self, directory: Path, protected: Sequence[Path]) -> None:
         self.given = directory
         self.real = Path(os.path.realpath(directory))
-        self._guarded = [self.resolve(path) for path in (*protected, *_MAYBE_LINKED)]
+        self._guarded = [*map(self.resolve, protected), *map(self.resolve, _MAYBE_LINKED)]
 
     def resolve(self, path: str | Path) -> Path:
         return Path(os.path.realpath(self.real / path))

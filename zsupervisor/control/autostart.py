@@ -1,8 +1,9 @@
-"""Starting the daemon when a client needs one. Everything here blocks."""
+"""Starting the daemon when a client needs one, and stopping it. Everything here blocks."""
 
 import fcntl
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -60,6 +61,33 @@ def ensure_daemon(locations: Locations) -> None:
     finally:
         fcntl.flock(log, fcntl.LOCK_UN)  # closing is not enough: the daemon has a copy
         os.close(log)
+
+
+def stop_daemon(locations: Locations) -> bool:
+    """Returns once the daemon has exited, and with it its workers. False if there was none."""
+    if ancestry.inside_worker():
+        raise SetupError("a worker may not stop the daemon; run this outside the task")
+    was_listening = is_listening(locations)
+    if unit_installed(locations):
+        systemctl(locations, "stop", SOCKET_UNIT, SERVICE_UNIT)
+    try:
+        with Connection(locations.socket) as connection:
+            daemon = ancestry.find(connection.peer_pid)
+            # The peer is whoever made the socket, which may be systemd itself.
+            named = connection.call("daemon_status", {"queue_limit": 0})["pid"]
+    except NotListening:
+        return was_listening
+    if daemon is None or daemon.pid != named:
+        raise SetupError(
+            f"a service manager or a container holds {locations.socket}; stop the daemon there"
+        )
+    if (exited := daemon.open_handle()) is not None:
+        try:
+            daemon.signal(signal.SIGTERM)
+            select.select([exited], [], [])
+        finally:
+            os.close(exited)
+    return True
 
 
 def is_listening(locations: Locations) -> bool:

@@ -6,6 +6,9 @@
 Each argument of `script` answers one request to the model, in order. `codex.profile()` is a
 `Profile`, `codex.profile_table()` the same as config data, and `codex.command` with
 `codex.environment` runs any other subcommand, such as `codex exec`.
+
+The endpoint is also Codex's proxy for every other host. It forwards nothing, and a request to it
+in that role fails the test.
 """
 
 import json
@@ -47,9 +50,10 @@ class Reply:
     events: list = field(default_factory=list)
     status: int = 200
     error: dict | None = None
+    headers: dict = field(default_factory=dict)
 
     def __add__(self, other):
-        return Reply(self.events + other.events)
+        return Reply(self.events + other.events, headers=self.headers | other.headers)
 
 
 def _item(**item):
@@ -90,6 +94,11 @@ def call(name, arguments, namespace=None):
     )
 
 
+def javascript(source):
+    """How Codex's own models call tools: `await tools.exec_command({cmd: "ls"})`."""
+    return _item(type="custom_tool_call", call_id=f"c{next(_ids)}", name="exec", input=source)
+
+
 def shell(command, **arguments):
     return call("exec_command", {"cmd": command, **arguments})
 
@@ -124,11 +133,13 @@ class ScriptedCodex:
         self.requests = []  # the JSON body of each request to the model
         self._replies = deque()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Endpoint)
+        self.strays = self._server.strays = []  # the request lines that were meant for others
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
         self._server.answer = self._answer
         self._thread = threading.Thread(target=self._server.serve_forever, args=(0.01,))
         self.provider = {
             "name": "scripted",
-            "base_url": f"http://127.0.0.1:{self._server.server_port}/v1",
+            "base_url": f"{self.url}/v1",
             "wire_api": "responses",
             "request_max_retries": 0,
             "stream_max_retries": 0,
@@ -155,6 +166,7 @@ class ScriptedCodex:
         self._server.shutdown()
         self._server.server_close()
         self._thread.join()
+        assert not self.strays, "Codex reached for another host"
 
     def script(self, *replies):
         """Each is a `Reply`, or a function from the request's body to one."""
@@ -174,7 +186,9 @@ class ScriptedCodex:
 
     @property
     def _variables(self):
-        return {"CODEX_HOME": str(self.home), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+        proxies = dict.fromkeys(["http_proxy", "https_proxy", "all_proxy"], self.url)
+        proxies["no_proxy"] = "127.0.0.1"
+        return {"CODEX_HOME": str(self.home), **proxies, **{k.upper(): proxies[k] for k in proxies}}
 
     def profile_table(self, **keys):
         env = self._variables | keys.pop("env", {})
@@ -198,6 +212,14 @@ def tool_output(request):
 
 
 class _Endpoint(BaseHTTPRequestHandler):
+    def parse_request(self):
+        parsed = super().parse_request()
+        if parsed and not self.path.startswith("/"):
+            self.server.strays.append(self.requestline)
+            self.send_error(403)
+            return False
+        return parsed
+
     def do_POST(self):
         reply = self.server.answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         if reply.error is None:
@@ -207,7 +229,8 @@ class _Endpoint(BaseHTTPRequestHandler):
         else:
             kind, body = "application/json", json.dumps({"error": reply.error})
         self.send_response(reply.status)
-        self.send_header("Content-Type", kind)
+        for name, value in {"Content-Type": kind, **reply.headers}.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body.encode())
 

@@ -10,8 +10,9 @@ import trio
 from msgspec import Raw
 from msgspec.json import decode
 
+from ...contract.interactions import RequestKind
 from ...wire.peer import LeaveUnanswered, RequestId, RpcError
-from ..seam import Action, Answer, Host, Plan, Request, RequestKind
+from ..seam import Action, Answer, Host, Plan, Request
 from .install import codex_home
 from .messages import Change, CommandApproval, Elicitation, PatchApproval, Questions
 
@@ -144,7 +145,11 @@ class Approvals:
                 "question": question.question,
                 "header": question.header,
                 "options": [
-                    {"value": choice.label, "label": choice.label, "description": choice.description}
+                    {
+                        "value": choice.label,
+                        "label": choice.label,
+                        "description": choice.description,
+                    }
                     for choice in question.options or ()
                 ],
             }
@@ -160,7 +165,9 @@ class Approvals:
             questions=questions,
         )
         given = (answer.granted and answer.answers) or {}
-        return {q.id: {"answers": [given[q.question]]} for q in asked.questions if q.question in given}
+        return {
+            q.id: {"answers": [given[q.question]]} for q in asked.questions if q.question in given
+        }
 
     async def _permit(
         self, key: str, thread_id: str, action: Action | None, /, **params: object
@@ -169,7 +176,13 @@ class Approvals:
         return answer.granted
 
     async def _ask(
-        self, key: str, kind: RequestKind, thread_id: str, action: Action | None, /, **params: object
+        self,
+        key: str,
+        kind: RequestKind,
+        thread_id: str,
+        action: Action | None,
+        /,
+        **params: object,
     ) -> Answer:
         name = "requestPermission" if kind == "permission" else "requestUserInput"
         encoded = Raw(msgspec.json.encode(_present(sessionId=thread_id, **params)))
@@ -190,7 +203,7 @@ def _present(**fields: object) -> dict[str, object]:
 def _script(command: str, login_shell: str | None) -> str | None:
     """The script in `/bin/bash -lc SCRIPT`, if that is all that would run.
 
-    The model may name the shell, so a `bash` from anywhere else stays in plain sight.
+    Codex may find its shell on PATH, so a `bash` from anywhere else stays in plain sight.
     """
     try:
         shell, flag, script = shlex.split(command)

@@ -3,7 +3,7 @@
 The names follow `codex app-server generate-json-schema --experimental`.
 """
 
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct, field
 
@@ -32,9 +32,14 @@ class Agents(Struct):
     enabled: bool | None = None
 
 
+class Provider(Struct):
+    env_key: str | None = None
+
+
 class ModelChoice(Struct):
     model: str | None = None
     model_provider: str | None = None
+    model_providers: dict[str, Provider] | None = None
 
     @property
     def provider(self) -> str:
@@ -107,13 +112,9 @@ class OpenedThread(Message):
     reasoning_effort: str | None = None
 
 
-class HttpFailure(Message):
-    http_status_code: int | None = None
-
-
 class TurnError(Message):
     message: str
-    codex_error_info: str | dict[str, HttpFailure] | None = None
+    codex_error_info: str | dict[str, Any] | None = None  # the schema allows any object
     additional_details: str | None = None
 
 
@@ -148,6 +149,7 @@ class Item(Message):
     status: str | None = None
     text: str = ""
     phase: str | None = None
+    delivery: str | None = None
     server: str | None = None
     tool: str | None = None
     changes: list[Change] = []

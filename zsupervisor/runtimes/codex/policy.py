@@ -19,7 +19,10 @@ class Permissions(NamedTuple):
     sandbox_read_back: str
 
 
-_ASKING = Permissions("untrusted", "workspace-write", "workspaceWrite")
+# Every command and patch is asked for. A sandbox would confine nothing: when an approved command
+# fails in it, Codex runs the command a second time outside, unasked. It also leaves its mount
+# points (an empty `.git`, for one) in the project when a command is stopped.
+_ASKING = Permissions("untrusted", "danger-full-access", "dangerFullAccess")
 _PERMISSIONS: dict[Mode, Permissions] = {
     # Codex reads files by running commands, so a plan that had to ask could read nothing.
     "plan": Permissions("never", "read-only", "readOnly"),
@@ -29,11 +32,12 @@ _PERMISSIONS: dict[Mode, Permissions] = {
 }
 
 # Subagents may pick another model, goals start turns of their own, and apps and plugins bring
-# tools with approval settings of their own.
-_FEATURES_OFF = ("multi_agent", "multi_agent_v2", "goals", "apps", "plugins")
+# tools with approval settings of their own. What is typed into a terminal is never put to us.
+_FEATURES_OFF = ("multi_agent", "multi_agent_v2", "goals", "apps", "plugins", "unified_exec_tty")
 ARGUMENTS = (
     "app-server",
     "--config=agents.enabled=false",
+    "--config=features.default_mode_request_user_input=true",  # else the model cannot ask
     *(f"--config=features.{name}=false" for name in _FEATURES_OFF),
 )
 

@@ -15,6 +15,7 @@ from ..common import announce_catalog, announce_ready, no_model, not_verified
 from ..seam import Host, Plan, Ready, Session, Turn
 from . import policy
 from .approvals import Approvals
+from .install import key_variable, missing_key
 from .messages import (
     AboutTurn,
     Configuration,
@@ -55,6 +56,8 @@ class CodexSession(Session):
         if expected is None:
             raise no_model(models)
         _check_level(expected, models)
+        if problem := missing_key(key_variable(settings, expected.provider_id), plan.environment):
+            raise AttemptError("provider_config_missing", problem)
         if plan.mode != "yolo":
             await self._refuse_other_approvers(configuration)
 
@@ -194,7 +197,7 @@ def _catalog_entry(provider: str, listed: ListedModel) -> CatalogModel:
 def _check_level(model: Model, models: list[CatalogModel]) -> None:
     """Codex echoes any effort, so only the catalog can show that one is wrong."""
     for entry in models:
-        if (entry.provider_id, entry.model_id) == (model.provider_id, model.model_id):
+        if entry.model_id == model.model_id:  # Codex has one list for all providers
             levels = [level.value for level in entry.reasoning_levels or ()]
             if levels and model.reasoning_level not in (None, *levels):
                 raise not_verified(

@@ -9,7 +9,7 @@ from msgspec.json import decode
 
 from ...contract.errors import AttemptError
 from ...contract.text import clip
-from ..common import QUOTA_MESSAGE, cap_response, says_quota_is_gone
+from ..common import NAME_LIMIT, QUOTA_MESSAGE, cap_response, says_quota_is_gone
 from ..seam import Host, Ready, Turn
 from .messages import (
     AboutItem,
@@ -25,7 +25,6 @@ from .messages import (
     UsageUpdate,
 )
 
-_NAME_LIMIT = 200
 _TOOLS = {
     "commandExecution": "Bash",
     "fileChange": "Write",
@@ -97,7 +96,7 @@ class TurnTracker:
 
     @property
     def _public_id(self) -> str | None:
-        return self._id and clip(self._id, _NAME_LIMIT)
+        return self._id and clip(self._id, NAME_LIMIT)
 
     def _say(self, message_id: str, text: str) -> None:
         if self._speaking is None:
@@ -123,13 +122,14 @@ class TurnTracker:
         elif item.type == "agentMessage" and item.text:
             if self._speaking != item.id:  # it was not streamed
                 self._say(item.id, item.text)
-            if item.phase != "commentary" or not self._response:
+            aside = item.phase == "commentary" or item.delivery == "async"
+            if not (aside and self._response):
                 self._response = cap_response(item.text)
 
     def _emit_tool(
         self, type: str, summary: str, tool: str, item: Item, state: str | None = None
     ) -> None:
-        call_id = clip(item.id, _NAME_LIMIT)
+        call_id = clip(item.id, NAME_LIMIT)
         self._host.emit(type, summary, tool_name=tool, tool_call_id=call_id, state=state)
 
     def _on_usage(self, update: UsageUpdate) -> None:
@@ -178,6 +178,12 @@ class TurnTracker:
             advice = "run `codex login` or correct the key"
             message = f"The provider rejected Codex's credentials; {advice}"
             self._fail("zcode_nonzero_exit", message, key_rejected=True)
+        elif code == "rateLimitExceeded" or status == 429:
+            advice = "continue the task later, or lower the profile's `max_workers`"
+            self._fail("zcode_nonzero_exit", f"The provider is limiting requests; {advice}")
+        elif code == "modelNotFound":
+            message = f"The provider has no model {self._ready.model}; see `zsupervisor models`"
+            self._fail("zcode_nonzero_exit", message)
         else:
             self._fail("zcode_nonzero_exit", "The turn failed; see `zsupervisor logs`")
 
@@ -199,7 +205,7 @@ class TurnTracker:
 
 def _tool_name(item: Item) -> str | None:
     if item.type == "mcpToolCall":
-        return clip(f"mcp__{item.server}__{item.tool}", _NAME_LIMIT)
+        return clip(f"mcp__{item.server}__{item.tool}", NAME_LIMIT)
     return _TOOLS.get(item.type)
 
 
@@ -211,7 +217,8 @@ def _classify(error: TurnError) -> tuple[str | None, int | None]:
     """Codex's code for the error, and the HTTP status if there was one."""
     info = error.codex_error_info
     if isinstance(info, dict):
-        return next(((code, http.http_status_code) for code, http in info.items()), (None, None))
+        code, about = next(iter(info.items()), (None, None))
+        return code, about.get("httpStatusCode") if isinstance(about, dict) else None
     return info, None
 
 

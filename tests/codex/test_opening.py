@@ -131,7 +131,10 @@ async def test_a_key_that_workers_do_not_get_is_named(bench, codex, monkeypatch)
 async def test_a_broken_config_is_named(bench, codex):
     (codex.home / "config.toml").write_text("model = [")
 
-    assert "config.toml" in (await refusal(bench)).message
+    error = await refusal(bench)
+
+    assert error.code == "provider_config_invalid"
+    assert "config.toml" in error.message
 
 
 async def test_rules_that_would_approve_in_our_place_stop_the_start(bench, codex):

@@ -11,6 +11,7 @@ from tests.support.processes import eventually, running_in
 from zsupervisor.contract.errors import AttemptError
 from zsupervisor.contract.usage import read_usage
 from zsupervisor.nurseries import open_background
+from zsupervisor.runtimes.common import CAPTURE_LIMIT
 
 SECRET = "plantedsecret"
 
@@ -32,6 +33,12 @@ async def test_text_tools_and_usage_reach_the_host(bench):
     assert (usage.output_tokens, usage.reasoning_tokens, usage.finality) == (60, 15, "reported")
     assert bench.host.events[-1]["type"] == "turn_completed"
     assert bench.host.events[-1]["turn_id"] == turn.turn_id
+
+
+async def test_an_answer_past_the_capture_limit_is_cut_and_flagged(bench):
+    turn = await bench.run(say("x " * (CAPTURE_LIMIT // 2) + "x", streamed=False))
+
+    assert (len(turn.responses[0]), turn.truncated) == (CAPTURE_LIMIT, True)
 
 
 @pytest.mark.parametrize(

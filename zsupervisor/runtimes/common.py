@@ -117,3 +117,15 @@ def announce_ready(host: Host, plan: Plan, ready: Ready) -> None:
         execution_mode=plan.mode,
         **selection,
     )
+
+
+def announce_output(host: Host, ready: Ready) -> None:
+    host.emit("model_output_started", "The model is answering", selected_model=str(ready.model))
+
+
+def announce_tool_call(host: Host, name: str, call_id: str | None) -> None:
+    host.emit("model_tool_call", f"Tool request: {name}", tool_name=name, tool_call_id=call_id)
+
+
+def announce_tool_state(host: Host, name: str, call_id: str | None, state: str) -> None:
+    host.emit("tool_status", f"{name}: {state}", tool_name=name, tool_call_id=call_id, state=state)

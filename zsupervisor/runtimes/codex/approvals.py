@@ -12,6 +12,7 @@ from msgspec.json import decode
 
 from ...contract.interactions import RequestKind
 from ...wire.peer import LeaveUnanswered, RequestId, RpcError
+from ..decisions import Decisions
 from ..seam import Action, Answer, Host, Plan, Request
 from .install import codex_home
 from .messages import Change, CommandApproval, Elicitation, PatchApproval, Questions
@@ -35,33 +36,20 @@ class Approvals:
         self._host = host
         self._thread_id = thread_id
         self._patches = patches
-        self._waiting: dict[RequestId, trio.CancelScope] = {}
+        self._decisions = Decisions(host)
         # Remembered, because a withdrawal can be handled before its request's task has started.
-        self._withdrawn: set[RequestId] = set()
-        self._closed = False
+        self._withdrawn: set[str] = set()
+
+    def withdraw(self, id: RequestId) -> None:
+        self._withdrawn.add(_key(id))
+        self._decisions.withdraw(_key(id))
+
+    def close(self) -> None:
+        self._decisions.close()
 
     async def answer(self, id: RequestId, method: str, params: Raw) -> object:
         """Raises `RpcError` for what we do not understand, `LeaveUnanswered` once withdrawn."""
-        if not self._closed and id not in self._withdrawn:
-            with trio.CancelScope() as self._waiting[id]:
-                try:
-                    return await self._dispatch(f"rpc-{id}", method, params)
-                finally:
-                    self._waiting.pop(id, None)
-        raise LeaveUnanswered
-
-    def withdraw(self, id: RequestId) -> None:
-        self._withdrawn.add(id)
-        if scope := self._waiting.get(id):
-            scope.cancel()
-
-    def close(self) -> None:
-        """Withdraws every request, those still to come included."""
-        self._closed = True
-        for scope in self._waiting.values():
-            scope.cancel()
-
-    async def _dispatch(self, key: str, method: str, params: Raw) -> object:
+        key = _key(id)
         match method:
             case "item/commandExecution/requestApproval":
                 granted = await self._may_run(key, decode(params, type=CommandApproval))
@@ -107,7 +95,7 @@ class Approvals:
         plain = asked.grant_root is None and asked.thread_id == self._thread_id
         unasked = plain and self._plan.mode == "edit"
         if unasked and await trio.to_thread.run_sync(_are_project_files, paths, self._plan):
-            return True
+            return not self._decisions.closed
         return await self._permit(
             key,
             asked.thread_id,
@@ -184,12 +172,18 @@ class Approvals:
         /,
         **params: object,
     ) -> Answer:
+        if key in self._withdrawn:
+            raise LeaveUnanswered
         name = "requestPermission" if kind == "permission" else "requestUserInput"
         encoded = Raw(msgspec.json.encode(_present(sessionId=thread_id, **params)))
         foreign = thread_id != self._thread_id
-        return await self._host.ask(
+        return await self._decisions.ask(
             Request(key, f"interaction/{name}", kind, encoded, action, foreign)
         )
+
+
+def _key(id: RequestId) -> str:
+    return f"rpc-{id}"
 
 
 def _verdict(granted: bool) -> str:

@@ -95,6 +95,9 @@ class CodexSession(Session):
             await self._interrupt()  # a rerouted turn has its outcome, yet still runs
         return outcome
 
+    def ended_turn(self) -> Turn | None:
+        return self._turn.outcome
+
     async def close(self) -> None:
         if self._thread_id is not None:
             self._approvals.close()

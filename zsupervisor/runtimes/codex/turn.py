@@ -9,7 +9,16 @@ from msgspec.json import decode
 
 from ...contract.errors import AttemptError
 from ...contract.text import clip
-from ..common import NAME_LIMIT, QUOTA_MESSAGE, cap_response, says_quota_is_gone
+from ..common import (
+    CAPTURE_LIMIT,
+    NAME_LIMIT,
+    QUOTA_MESSAGE,
+    announce_output,
+    announce_tool_call,
+    announce_tool_state,
+    cap_response,
+    says_quota_is_gone,
+)
 from ..seam import Host, Ready, Turn
 from .messages import (
     AboutItem,
@@ -100,8 +109,7 @@ class TurnTracker:
 
     def _say(self, message_id: str, text: str) -> None:
         if self._speaking is None:
-            model = str(self._ready.model)
-            self._host.emit("model_output_started", "The model is answering", selected_model=model)
+            announce_output(self._host, self._ready)
         elif self._speaking != message_id:
             self._host.say("\n")
         self._speaking = message_id
@@ -111,26 +119,20 @@ class TurnTracker:
         if item.changes:
             self.patches[item.id] = item.changes
         if tool := _tool_name(item):
-            self._emit_tool("model_tool_call", f"Tool request: {tool}", tool, item)
-            self._emit_tool("tool_status", f"{tool}: started", tool, item, "started")
+            announce_tool_call(self._host, tool, clip(item.id, NAME_LIMIT))
+            announce_tool_state(self._host, tool, clip(item.id, NAME_LIMIT), "started")
 
     def _on_item_completed(self, item: Item) -> None:
         self.patches.pop(item.id, None)
         if tool := _tool_name(item):
             state = "error" if item.status in ("failed", "declined") else "result"
-            self._emit_tool("tool_status", f"{tool}: {state}", tool, item, state)
+            announce_tool_state(self._host, tool, clip(item.id, NAME_LIMIT), state)
         elif item.type == "agentMessage" and item.text:
             if self._speaking != item.id:  # it was not streamed
                 self._say(item.id, item.text)
             aside = item.phase == "commentary" or item.delivery == "async"
             if not (aside and self._response):
-                self._response = cap_response(item.text)
-
-    def _emit_tool(
-        self, type: str, summary: str, tool: str, item: Item, state: str | None = None
-    ) -> None:
-        call_id = clip(item.id, NAME_LIMIT)
-        self._host.emit(type, summary, tool_name=tool, tool_call_id=call_id, state=state)
+                self._response = item.text
 
     def _on_usage(self, update: UsageUpdate) -> None:
         """Codex counts over the thread's life, and repeats the count when a thread is resumed."""
@@ -198,8 +200,15 @@ class TurnTracker:
         exit_code: int | None = 0,
         key_rejected: bool = False,
     ) -> None:
-        responses = [self._response]
-        self.outcome = Turn(responses, self._public_id, self._usage, error, exit_code, key_rejected)
+        self.outcome = Turn(
+            responses=[cap_response(self._response)],
+            turn_id=self._public_id,
+            usage=self._usage,
+            error=error,
+            exit_code=exit_code,
+            key_rejected=key_rejected,
+            truncated=len(self._response) > CAPTURE_LIMIT,
+        )
         self._ended.set()
 
 

@@ -2,9 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
-import trio
 from msgspec import Raw
 from msgspec.json import decode
 
@@ -12,6 +10,7 @@ from ...contract.interactions import PARAMS_BYTES, RequestKind
 from ...contract.text import clip
 from ...wire.peer import LeaveUnanswered, RequestId, RpcError
 from ..common import NAME_LIMIT
+from ..decisions import Decisions
 from ..seam import Action, Answer, Binding, Host, Request
 from .account import Account
 from .messages import Asked, HeadersWanted, Schema, lenient
@@ -45,19 +44,12 @@ _PLAIN_COMMAND_KEYS = {"command", "description", "timeout", "run_in_background"}
 _COPIES_HELD = 8
 
 
-@dataclass(eq=False)
-class _Waiting:
-    request: Request
-    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
-
-
 class Requests:
     def __init__(self, host: Host, account: Account | None, binding: Callable[[], Binding]) -> None:
         self._host = host
         self._account = account
         self._binding = binding
-        self._waiting: set[_Waiting] = set()
-        self._closed = False
+        self.decisions = Decisions(host)
 
     async def answer(self, id: RequestId, method: str, params: Raw) -> object:
         browser = self._host.browser
@@ -65,7 +57,9 @@ class Requests:
             return _FIXED_ANSWERS[method]
         if method in (_PERMISSION, _USER_INPUT):
             request = self._read(id, method, params)
-            return _reply(request.kind, await self._ask(request))
+            if self.decisions.copies(request) >= _COPIES_HELD:
+                raise LeaveUnanswered
+            return _reply(request.kind, await self.decisions.ask(request))
         if method == "interaction/requestProviderRuntimeHeaders":
             return self._headers(decode(params, type=HeadersWanted))
         if method == "interaction/browserList":
@@ -74,17 +68,6 @@ class Requests:
             return await browser.execute(params, self._binding()) if browser else _NO_BROWSER
         self._host.note(f"refused the request {clip(method, NAME_LIMIT)}")
         raise RpcError(-32601, "zsupervisor does not answer this request")
-
-    def withdraw(self, key: str | None = None) -> None:
-        """Stops waiting for one decision, or for all."""
-        for waiting in self._waiting:
-            if key in (None, waiting.request.key):
-                waiting.scope.cancel()
-
-    def close(self) -> None:
-        """Withdraws every request, those still to come included."""
-        self._closed = True
-        self.withdraw()
 
     def _read(self, id: RequestId, method: str, params: Raw) -> Request:
         asked = decode(params, type=Asked)
@@ -95,17 +78,6 @@ class Requests:
         foreign = asked.session_id not in (None, self._binding().session_id)
         action = _action(asked) if kind == "permission" and not foreign else None
         return Request(str(asked.request_id or f"rpc-{id}"), method, kind, params, action, foreign)
-
-    async def _ask(self, request: Request) -> Answer:
-        copies = sum(waiting.request == request for waiting in self._waiting)
-        if not self._closed and copies < _COPIES_HELD:
-            self._waiting.add(waiting := _Waiting(request))
-            try:
-                with waiting.scope:
-                    return await self._host.ask(request)
-            finally:
-                self._waiting.remove(waiting)
-        raise LeaveUnanswered
 
     def _headers(self, wanted: HeadersWanted) -> object:
         account = self._account

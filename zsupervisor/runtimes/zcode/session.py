@@ -70,7 +70,7 @@ class ZCodeSession(Session):
             self.host,
             self._ready,
             Subagents(self._earlier_jobs),
-            self._requests.withdraw,
+            self._requests.decisions.withdraw,
             has_history=bool(self._plan.resume or feed.seq),
         )
         feed.deliver = turn.on_event
@@ -80,7 +80,7 @@ class ZCodeSession(Session):
                 nursery.start_soon(self._replay_in_silence, feed)
                 await self._follow(turn, feed)
         finally:
-            self._requests.withdraw()
+            self._requests.decisions.withdraw()
         feed.deliver = lambda event: None
         return turn.outcome
 
@@ -110,7 +110,7 @@ class ZCodeSession(Session):
             nursery.start_soon(ask, "v4/command", command)
 
     async def close(self) -> None:
-        self._requests.close()
+        self._requests.decisions.close()
         if self._id is None:
             return
         if (turn := self._turn) and turn.running:

@@ -12,7 +12,14 @@ from msgspec.json import decode
 from ...contract.errors import AttemptError
 from ...contract.text import clip
 from ...contract.usage import public_usage
-from ..common import CAPTURE_LIMIT, NAME_LIMIT, cap_response
+from ..common import (
+    CAPTURE_LIMIT,
+    NAME_LIMIT,
+    announce_output,
+    announce_tool_call,
+    announce_tool_state,
+    cap_response,
+)
 from ..seam import Host, Ready, Turn
 from .failure import Failure, classify
 from .jobs import Subagents
@@ -154,21 +161,13 @@ class TurnTracker:
         if streamed.kind == "text_delta":
             if not self._spoke:
                 self._spoke = True
-                model = str(self._ready.model)
-                self._host.emit(
-                    "model_output_started", "The model is answering", selected_model=model
-                )
+                announce_output(self._host, self._ready)
             if streamed.delta:
                 self._host.say(streamed.delta)
         elif streamed.kind == "tool_call":
             self.used_tools = True
             name = _short(streamed.tool_name) or "tool"
-            self._host.emit(
-                "model_tool_call",
-                f"Tool request: {name}",
-                tool_name=name,
-                tool_call_id=_short(streamed.tool_call_id),
-            )
+            announce_tool_call(self._host, name, _short(streamed.tool_call_id))
 
     def _on_tool(self, update: ToolUpdate) -> None:
         if update.kind not in (*_OPEN_STATES, *_CLOSED_STATES):
@@ -179,13 +178,7 @@ class TurnTracker:
         name = _short(update.tool_name) or known
         if update.kind in _OPEN_STATES:
             self._tool_names[call_id] = name
-        self._host.emit(
-            "tool_status",
-            f"{name}: {update.kind}",
-            tool_name=name,
-            tool_call_id=call_id,
-            state=update.kind,
-        )
+        announce_tool_state(self._host, name, call_id, update.kind)
 
     def _on_update(self, update: Update) -> None:
         if update.task_id:

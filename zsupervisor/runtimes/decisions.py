@@ -1,0 +1,40 @@
+"""The requests that wait for the host's decision."""
+
+import trio
+
+from ..wire.peer import LeaveUnanswered
+from .seam import Answer, Host, Request
+
+
+class Decisions:
+    """Puts requests to the host, and takes back those that the runtime no longer waits for."""
+
+    def __init__(self, host: Host) -> None:
+        self.closed = False
+        self._host = host
+        self._waiting: dict[trio.CancelScope, Request] = {}
+
+    async def ask(self, request: Request) -> Answer:
+        """Raises `LeaveUnanswered` if the request is withdrawn."""
+        if not self.closed:
+            with trio.CancelScope() as scope:
+                self._waiting[scope] = request
+                try:
+                    return await self._host.ask(request)
+                finally:
+                    del self._waiting[scope]
+        raise LeaveUnanswered
+
+    def copies(self, request: Request) -> int:
+        return sum(waiting == request for waiting in self._waiting.values())
+
+    def withdraw(self, key: str | None = None) -> None:
+        """Stops waiting for one decision, or for all."""
+        for scope, request in self._waiting.items():
+            if key in (None, request.key):
+                scope.cancel()
+
+    def close(self) -> None:
+        """Withdraws every request, those still to come included."""
+        self.closed = True
+        self.withdraw()

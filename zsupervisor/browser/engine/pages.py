@@ -1,9 +1,12 @@
 """Commands that load a page, or look at it."""
 
 import asyncio
+import re
 from base64 import b64encode
+from collections.abc import Awaitable
+from contextlib import suppress
 
-from playwright.async_api import FloatRect
+from playwright.async_api import Error, FloatRect, Page
 
 from .. import commands as c
 from ..rules import Payload, patience_ms
@@ -12,29 +15,27 @@ from .tabs import VIEWPORT, Tab
 
 table = Table[Tab]()
 
+_ENDS_ON_ERROR_PAGE = re.compile(r"net::ERR_(?!ABORTED)")
+
 
 @table.add
 async def navigate(command: c.Navigate, tab: Tab) -> Payload:
-    await tab.page.goto(command.url)
-    return await _state(tab)
+    return await _load(tab, tab.page.goto(command.url))
 
 
 @table.add
 async def back(_: c.Back, tab: Tab) -> Payload:
-    await tab.page.go_back()
-    return await _state(tab)
+    return await _load(tab, tab.page.go_back())
 
 
 @table.add
 async def forward(_: c.Forward, tab: Tab) -> Payload:
-    await tab.page.go_forward()
-    return await _state(tab)
+    return await _load(tab, tab.page.go_forward())
 
 
 @table.add
 async def reload(_: c.Reload, tab: Tab) -> Payload:
-    await tab.page.reload()
-    return await _state(tab)
+    return await _load(tab, tab.page.reload())
 
 
 @table.add
@@ -93,6 +94,26 @@ async def reset_viewport(_: c.BrowserViewportReset, tab: Tab) -> None:
 
 def image(png: bytes) -> Payload:
     return {"image": {"base64": b64encode(png).decode(), "mimeType": "image/png"}}
+
+
+async def _load(tab: Tab, navigation: Awaitable[object]) -> Payload:
+    loaded = asyncio.Event()
+
+    def on_load(_: Page) -> None:
+        loaded.set()
+
+    tab.page.on("load", on_load)
+    try:
+        await navigation
+    except Error as error:
+        # Chromium's error page comes after the error, and would interrupt the next navigation.
+        if _ENDS_ON_ERROR_PAGE.search(error.message):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(loaded.wait(), patience_ms(None) / 1000)
+        raise
+    finally:
+        tab.page.remove_listener("load", on_load)
+    return await _state(tab)
 
 
 async def _state(tab: Tab) -> Payload:

@@ -21,10 +21,16 @@ from .tabs import Tabs
 # Leaves room for the envelope and the fields that the daemon adds.
 RESULT_LIMIT = FRAME_LIMIT - 64 * 1024
 
+# Chromium bans port 1, and fails a request to it without a look-up or a connection.
+_NOWHERE = "https://off.invalid:1"
 _SWITCHES = (
     "--disable-background-networking",
     "--disable-domain-reliability",
     "--no-pings",
+    # These services ignore the first switch, and the first of them reports each form to Google.
+    f"--autofill-server-url={_NOWHERE}",
+    f"--gaia-url={_NOWHERE}",
+    f"--gcm-checkin-url={_NOWHERE}",
 )
 
 

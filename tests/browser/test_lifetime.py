@@ -1,6 +1,7 @@
 """A browser's start, loss and end."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.browser.agent import commands_in, error_of, find_process, open_agent
-from tests.support.processes import is_alive, wait_until
+from tests.support.processes import is_alive, unprivileged, wait_until
 from zsupervisor.browser.install import check
 from zsupervisor.config import Profile
 from zsupervisor.wire.peer import RpcError
@@ -155,3 +156,18 @@ def test_each_loss_is_a_new_generation(chromium, tmp_path, site):
         assert agent.refused("getState", tabId=tab) == ("backend_unavailable", "none")
         assert agent.do("getState")["meta"]["browserGeneration"] == 3
     assert agent.events == [STARTED, CLOSED]
+
+
+def test_an_ordinary_user_gets_the_sandbox(chromium):
+    with unprivileged() as user:
+        tests = Path(__file__).parents[1]
+        for area in ("browser", "support"):
+            shutil.copytree(tests / area, user.home / "tests" / area)
+        command = [user.python, "-m", "tests.browser.ordinary_user"]
+        run = subprocess.run(command, capture_output=True, text=True, **user.options)
+    for obstacle in ("cannot start its sandbox", "Playwright is missing"):
+        if obstacle in run.stderr:
+            pytest.skip(run.stderr.splitlines()[-1])
+    assert run.returncode == 0, run.stderr
+    assert "--headless" in run.stdout
+    assert "--no-sandbox" not in run.stdout

@@ -16,4 +16,5 @@ def clip_bytes(text: str, limit: int, mark: str = "…[truncated]") -> str:
 
 def headline(text: str, limit: int) -> str:
     """The start of a text, on one line."""
-    return clip(" ".join(text[: limit * 4].split()), limit)
+    words = text.split(maxsplit=limit)[:limit]  # so many words overflow it, if any are dropped
+    return clip(" ".join(word[: limit + 1] for word in words), limit)

@@ -87,7 +87,9 @@ class Screen:
         """
         grid = [[printable(cell) for cell in row] for row in (header, *rows)]
         widths = [max(map(cells, column)) for column in zip(*grid, strict=True)]
-        widths[0] = min(widths[0], self.width // 3)  # one long id moves only its own row
+        if widths[0] > self.width // 3:  # a few long ids move only their own rows
+            usual = sorted(cells(row[0]) for row in grid)[len(grid) * 2 // 3]
+            widths[0] = max(usual, self.width // 3)
         flexible = [*map(header.index, elastic), len(header) - 1]
         for _ in range(sum(widths) + len(_GAP) * (len(header) - 1) - self.width):
             widest = max(flexible, key=widths.__getitem__)

@@ -8,9 +8,11 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..paths import Locations, SetupError
-from ..process import ancestry
+from ..process import ancestry, linux
 from .connection import Connection, NotListening
 
 SOCKET_UNIT = "zsupervisor.socket"
@@ -61,6 +63,30 @@ def ensure_daemon(locations: Locations) -> None:
     finally:
         fcntl.flock(log, fcntl.LOCK_UN)  # closing is not enough: the daemon has a copy
         os.close(log)
+
+
+@contextmanager
+def own_daemon(locations: Locations) -> Iterator[None]:
+    """A daemon that ends with the block, or with this process if that is killed."""
+    with open(os.memfd_create(LOG_NAME), "rb") as log, _open_news() as (news, environment):
+        daemon = subprocess.Popen(
+            _serve_command(locations),
+            cwd="/",
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            preexec_fn=lambda: linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGTERM),
+        )
+        try:
+            _wait_for_start(daemon.pid, news)
+            _require_listening(locations, log.fileno(), 0)
+            news.close()  # nobody reads what else it has to say
+            yield
+        finally:
+            daemon.terminate()
+            daemon.wait()
 
 
 def stop_daemon(locations: Locations) -> bool:
@@ -150,26 +176,40 @@ def _start_unit(locations: Locations) -> None:
 
 
 def _start_detached(locations: Locations, log: int) -> None:
+    earlier = os.fstat(log).st_size
+    with _open_news() as (news, environment):
+        pid = subprocess.check_output(
+            [sys.executable, "-I", "-S", "-c", _DETACH, *_serve_command(locations)],
+            cwd="/",
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stderr=log,
+        )
+        _wait_for_start(int(pid), news)
+    _require_listening(locations, log, earlier)
+
+
+def _serve_command(locations: Locations) -> list[str]:
     command = [sys.executable, "-m", "zsupervisor", "serve"]
     if not locations.is_default:
         command += ["--state-dir", locations.state, "--socket", locations.socket]
     if locations.config_is_named:
         command += ["--config", locations.config]
-    earlier = os.fstat(log).st_size
+    return command
+
+
+@contextmanager
+def _open_news() -> Iterator[tuple[socket.socket, dict[str, str]]]:
+    """A daemon with this environment says that it is ready just as it would tell systemd."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as news:
-        # The daemon tells us that it is ready just as it would tell systemd.
         address = f"zsupervisor-{os.urandom(16).hex()}"
         news.bind("\0" + address)
-        pid = subprocess.check_output(
-            [sys.executable, "-I", "-S", "-c", _DETACH, *command],
-            cwd="/",
-            env={**os.environ, "NOTIFY_SOCKET": "@" + address},
-            stdin=subprocess.DEVNULL,
-            stderr=log,
-        )
-        _wait_for_start(int(pid), news)
+        yield news, {**os.environ, "NOTIFY_SOCKET": "@" + address}
+
+
+def _require_listening(locations: Locations, log: int, since: int) -> None:
     if not is_listening(locations):
-        said = os.pread(log, 1 << 20, earlier).decode(errors="replace").strip()
+        said = os.pread(log, 1 << 20, since).decode(errors="replace").strip()
         reason = said.rpartition("\n")[2].removeprefix("zsupervisor: ")
         raise SetupError(reason or f"the daemon did not start; see {locations.state}/{LOG_NAME}")
 

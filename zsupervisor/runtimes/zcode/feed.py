@@ -7,7 +7,7 @@ import msgspec
 import trio
 from msgspec import Raw
 
-from ...wire.peer import MalformedReply, Peer, RpcError
+from ...wire.peer import MalformedReply, Peer, PeerLost, RpcError
 from ..seam import Host
 from .messages import Event, Replayed
 
@@ -56,6 +56,8 @@ class Feed:
         except (RpcError, MalformedReply, trio.TooSlowError) as error:
             self._host.note(f"session/events: {str(error) or 'no reply'}")
             self._count_failure(final=isinstance(error, RpcError) and error.code == -32601)
+            return
+        except PeerLost:  # the worker sees that for itself
             return
         self._tries_left = self._tries_left and _REPLAY_TRIES
         for raw in replayed.events:

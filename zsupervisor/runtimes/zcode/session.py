@@ -77,7 +77,7 @@ class ZCodeSession(Session):
         try:
             await self._send(prompt, turn)
             async with open_background() as nursery:
-                nursery.start_soon(self._replay_in_silence, feed)
+                nursery.start_soon(feed.replay_in_silence)
                 await self._follow(turn, feed)
         finally:
             self._requests.decisions.withdraw()
@@ -218,8 +218,3 @@ class ZCodeSession(Session):
             snapshot = await self.peer.call("session/read", params, Snapshot)
             for job in snapshot.projection.background_jobs:
                 subagents.update(job)
-
-    @staticmethod
-    async def _replay_in_silence(feed: Feed) -> None:
-        with suppress(PeerLost):  # the worker sees that for itself
-            await feed.replay_in_silence()

@@ -17,7 +17,7 @@ import tomli_w
 from .. import simulator
 from ..contract.errors import Refusal
 from ..control.autostart import own_daemon
-from ..control.connection import Connection, Json
+from ..control.connection import Connection
 from ..paths import Locations
 from ..process import ancestry
 from . import main
@@ -27,7 +27,7 @@ from .screen import Screen
 _MODEL = "sim/m1"
 _BEFORE = 'def greet(name):\n    return "Helo, " + name\n'
 _LONGEST_TEMP_PATH = 60  # leaves room for the socket's name
-_PATIENCE_S = 60
+_PATIENCE_MS = 60_000
 
 
 def demo(command: Command) -> None:
@@ -97,7 +97,7 @@ class _Tour:
             {"report": {"summary": "The greeting is right."}},
         )
         self._type("submit --id check 'Check the greeting'")
-        self._ask("task_wait", task_ids=["check"], wait_ms=_PATIENCE_S * 1000)
+        self._await_request("check")
         self._type("status")
         self._type("approve check")
         self._type("wait check")
@@ -118,7 +118,7 @@ class _Tour:
             {"question": "Shall I leave the server running?"},
         )
         self._type("submit --id server 'Start the dev server'")
-        self._ask("task_wait", task_ids=["server"], wait_ms=_PATIENCE_S * 1000)
+        self._await_request("server")
         if not (pid_file.exists() and (child := ancestry.find(int(pid_file.read_text())))):
             raise Refusal("DEMO_FAILED", "the simulated agent did not start its child")
         self.narrate(f"The child is process {child.pid}.")
@@ -131,7 +131,7 @@ class _Tour:
     def narrate(self, text: str, tone: str | None = None) -> None:
         self._screen.say(*self._screen.wrap(text, tone))
 
-    def _scene(self, title: str, *steps: Json, **options: object) -> None:
+    def _scene(self, title: str, *steps: object, **options: object) -> None:
         """The simulator reads its options afresh for each task."""
         script = [paced for step in steps for paced in (step, {"sleep": self._beat})]
         agent = {"models": [_MODEL], "store": False, "script": script, **options}
@@ -149,6 +149,6 @@ class _Tour:
         if code != expected:
             raise Refusal("DEMO_FAILED", f"`zsupervisor {line}` exited {code}, not {expected}")
 
-    def _ask(self, method: str, **params: object) -> Json:
+    def _await_request(self, task_id: str) -> None:
         with Connection(self.locations.socket) as connection:
-            return connection.call(method, params)
+            connection.call("task_wait", {"task_ids": [task_id], "wait_ms": _PATIENCE_MS})

@@ -55,13 +55,6 @@ def follow(command: Command, task_id: str, after_seq: int) -> int:
     return Exit.TIMED_OUT if result.get("error_code") == "timeout" else EXITS[result["status"]]
 
 
-def explain_wait(command: Command, status_reason: str) -> str:
-    """A queued task's reason, with the command that ends the wait if there is one."""
-    kind, _, words = status_reason.partition(": ")
-    needs_resume = kind in ("paused", "hold") and "resume" not in words
-    return f"{words}; `{command.hint('resume')}` lets it start" if needs_resume else words
-
-
 def _ways_back(command: Command, screen: Screen, task_id: str) -> list[str]:
     return [
         "It carries on in the daemon:",
@@ -110,7 +103,7 @@ class _Follower:
         kind = reason.partition(":")[0]
         if kind not in ("", "starting") and reason not in self._announced:
             self._announced.add(reason)
-            self._commentary.remark(f"Queued: {explain_wait(self._command, reason)}")
+            self._commentary.remark(f"Queued ({reason})")
         return kind != "hold" or self._stays
 
     def _attend(self) -> bool:

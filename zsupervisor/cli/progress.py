@@ -21,9 +21,16 @@ _UNREMARKABLE = frozenset(
     """queued workspace_ready worker_started worker_running zcode_starting app_server_started
     account_provider_sync model_catalog session_ready desktop_task_registered turn_started
     model_output_started runtime_state turn_binding_compat interaction_requested
-    interaction_reply_submitted turn_completed report_ready task_finished error
-    session_event_replay_unavailable""".split()  # noqa: SIM905
+    interaction_reply_submitted interaction_replied test_finished turn_completed report_ready task_finished error
+    session_event_replay_unavailable desktop_task_index_warning desktop_status_sync_failed""".split()  # noqa: SIM905
 )
+# These events' summaries are only a request or a command.
+_LEADS = {
+    "standing_approval_used": "Allowed by a rule: ",
+    "plan_mode_denied": "Denied, as no plan is approved: ",
+    "approval_timed_out": "Denied, as nobody answered: ",
+    "test_started": "Checking: ",
+}
 _FENCE = r"(?:```\w*\s*)?"
 _REPORT = re.compile(
     _FENCE + r'\{\s*"(?:summary|files_changed|tests|issues|needs_master_decision)"\s*:'
@@ -53,7 +60,7 @@ class Commentary:
             if details["state"] in ("error", "failed"):
                 self.remark(f"Tool {details['tool_name']} failed", event["at"])
         elif kind not in _UNREMARKABLE:
-            self.remark(event["summary"], event["at"])
+            self.remark(_LEADS.get(kind, "") + event["summary"], event["at"])
 
     def remark(self, text: str, at: str | None = None) -> None:
         self.flush()

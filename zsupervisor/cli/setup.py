@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ..contract.errors import Refusal
 from ..contract.feedback_text import name_model
-from ..control.connection import Unreachable
+from ..control.connection import NotListening, Unreachable
 from . import values
 from .command import Command, Exit
 from .screen import TONES, Screen, count
@@ -26,9 +26,7 @@ def doctor(command: Command) -> int:
     try:
         diagnosis = command.call("doctor")
     except Unreachable as problem:
-        from .offline import diagnose
-
-        diagnosis = diagnose(command.locations, problem)
+        diagnosis = _diagnose_alone(command, problem)
     command.show(diagnosis, _render_diagnosis)
     failed = any(check["status"] == "error" for check in diagnosis["checks"])
     return Exit.FAILED if failed else Exit.OK
@@ -55,6 +53,18 @@ def models(command: Command) -> None:
     else:
         stored = command.call("default_model", profile=options.profile)["model"]
         command.show(_catalog(command), lambda catalog: _render_catalog(command, catalog, stored))
+
+
+def _diagnose_alone(command: Command, problem: Unreachable) -> Json:
+    import msgspec
+
+    from ..contract.operator import Check
+    from ..daemon.doctor import diagnose
+
+    diagnosis = diagnose(command.locations)
+    harmless = isinstance(problem, NotListening)
+    diagnosis.checks.append(Check("daemon", "unknown" if harmless else "error", str(problem)))
+    return dict(msgspec.to_builtins(diagnosis))
 
 
 def _render_diagnosis(diagnosis: Json) -> Iterator[str]:

@@ -90,7 +90,6 @@ def _render_list(command: Command, page: Json) -> Iterator[str]:
 
 def _render_task(command: Command, screen: Screen, task: Json) -> Iterator[str]:
     from ..contract.feedback_text import name_model
-    from .follow import explain_wait
     from .requests import pending_requests
 
     task_id, state, seen = task["task_id"], task["status"], task["observation"]
@@ -103,7 +102,7 @@ def _render_task(command: Command, screen: Screen, task: Json) -> Iterator[str]:
             "created": f"{age(task['created_at'])} ago",
             "running for" if running else "ran for": task["started_at"]
             and age(task["started_at"], task["finished_at"]),
-            "waiting on": explain_wait(command, task.get("waiting_on", "")),
+            "waiting on": task.get("waiting_on"),
             "model": model and name_model(model, model["reasoning_level"]),
             "activity": running and name_activity(seen["activity"]["code"]),
             "last seen": running and snapshot["activity"] and snapshot["activity"]["summary"],

@@ -9,7 +9,7 @@ from ..contract.errors import Refusal
 from ..contract.times import now
 from . import values
 from .command import Command, Exit
-from .follow import add_follow_flags, explain_wait, follow, last_seq
+from .follow import add_follow_flags, follow, last_seq
 from .outcome import EXITS, render_alarm
 from .packages import add_task_flags, read_packages
 from .requests import pending_requests
@@ -160,7 +160,7 @@ def _render_waited(command: Command, waited: Json) -> Iterator[str]:
     screen = Screen()
     for task in waited["tasks"]:
         task_id, status = task["task_id"], task["status"]
-        why = task.get("error_code") or explain_wait(command, task.get("waiting_on", ""))
+        why = task.get("error_code") or task.get("waiting_on")
         yield from screen.wrap(
             f"{task_id}: {status}{f' ({why})' if why else ''}", TONES.get(status)
         )

@@ -21,8 +21,9 @@ _UNREMARKABLE = frozenset(
     """queued workspace_ready worker_started worker_running zcode_starting app_server_started
     account_provider_sync model_catalog session_ready desktop_task_registered turn_started
     model_output_started runtime_state turn_binding_compat interaction_requested
-    interaction_reply_submitted interaction_replied test_finished turn_completed report_ready task_finished error
-    session_event_replay_unavailable desktop_task_index_warning desktop_status_sync_failed""".split()  # noqa: SIM905
+    interaction_reply_submitted interaction_replied test_finished turn_completed report_ready
+    task_finished error session_event_replay_unavailable desktop_task_index_warning
+    desktop_status_sync_failed""".split()  # noqa: SIM905
 )
 # These events' summaries are only a request or a command.
 _LEADS = {

@@ -7,6 +7,8 @@ import time
 
 from ..contract.errors import Refusal
 from ..contract.times import now
+from ..control.connection import Unreachable
+from ..terminal import printable
 from . import values
 from .command import Command, Exit
 from .follow import add_follow_flags, follow, last_seq
@@ -101,7 +103,11 @@ def wait(command: Command) -> int:
         return follow(command, options.tasks[0], last_seq(command, options.tasks[0]))
     if options.stay:
         command.error("--stay needs --follow")
-    waited = _wait(command)
+    try:
+        waited = _wait(command)
+    except KeyboardInterrupt:
+        print("\nStopped waiting; nothing was cancelled.", file=sys.stderr)
+        return Exit.INTERRUPTED
     command.show(waited, lambda _: () if options.quiet else _render_waited(command, waited))
     if waited["timed_out"]:
         return Exit.TIMED_OUT
@@ -133,7 +139,12 @@ def cancel(command: Command) -> None:
 
 def _submit(command: Command, package: Json) -> Json:
     asked_at = now()
-    receipt = command.call("task_submit", **package)
+    try:
+        receipt = command.call("task_submit", **package)
+    except (KeyboardInterrupt, Unreachable):
+        hint = command.hint("status", package["task_id"])
+        print(f"The task may have been accepted; see `{printable(hint)}`.", file=sys.stderr)
+        raise
     if receipt["created_at"] < asked_at:
         note = f"{receipt['task_id']} was submitted before; it is not run a second time."
         print(note, file=sys.stderr)

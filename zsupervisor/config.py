@@ -75,6 +75,11 @@ class Profile(Input):
         return Model.parse(self.model) if self.model else None
 
     @property
+    def files(self) -> list[str]:
+        """The files that it names."""
+        return [path for key in _FILE_KEYS if (path := getattr(self, key))]
+
+    @property
     def memory_bytes(self) -> int | None:
         size = _SIZE.fullmatch(self.memory_max or "")
         return int(size[1]) << 10 * " KMGT".index(size[2] or " ") if size else None

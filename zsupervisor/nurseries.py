@@ -16,9 +16,11 @@ async def open_background() -> AsyncIterator[trio.Nursery]:
             finally:
                 nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
+        # An error outranks a cancellation, which the next checkpoint raises again.
+        errors = group.split(trio.Cancelled)[1]
+        if errors is None or len(errors.exceptions) > 1:
             raise
-        error = group.exceptions[0]
+        error = errors.exceptions[0]
     else:
         return
     raise error

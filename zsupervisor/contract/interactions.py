@@ -50,7 +50,7 @@ class Record(Struct, omit_defaults=True):
     answered_at: str | None = None
 
 
-_decode_record = msgspec.json.Decoder(Record, float_hook=Raw).decode
+decode_record = msgspec.json.Decoder(Record, float_hook=Raw).decode
 
 
 def sha256(data: bytes) -> str:
@@ -82,7 +82,7 @@ def new_record(request_id: str, method: str, params: Params, created_at: str) ->
 def fault_in_copy(original: Record, copy: bytes) -> str | None:
     """The error code if an exported file no longer holds the request that it was written for."""
     try:
-        found = _decode_record(copy)
+        found = decode_record(copy)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return "interaction_record_unreadable"
     text = compact(found.params)

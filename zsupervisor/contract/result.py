@@ -94,3 +94,8 @@ class TaskResult(Output, kw_only=True):
     usage: Usage | None = None
     model: ModelUsed | None = None
     timing: Timing | None = None
+
+    @property
+    def has_report(self) -> bool:
+        """Are the five report fields the agent's own words?"""
+        return self.status in ("completed", "waiting_for_master")

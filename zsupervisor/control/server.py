@@ -58,6 +58,7 @@ class ControlServer:
         self._is_worker = is_worker
         self._dispatch = Dispatch()  # type: ignore[no-untyped-call]
         self._mutations = 0
+        self._connections: set[_Connection] = set()
 
     def offer(self, operation: Operation[P, R], perform: Callable[[P], Awaitable[R]]) -> None:
         """`perform` refuses by raising a `CodedError`. Any other error fails only that request."""
@@ -87,6 +88,12 @@ class ControlServer:
         accepting = trio.SocketListener(trio.socket.from_stdlib_socket(listener.dup()))
         await trio.serve_listeners(self._converse, [accepting], task_status=task_status)
 
+    async def finish_replies(self) -> None:
+        """Returns once the requests that are open now have been answered."""
+        for connection in list(self._connections):
+            for answered in list(connection.open_requests):
+                await answered.wait()
+
     async def _mutate(
         self, perform: Callable[[P], Awaitable[R]], params: P, connection: "_Connection"
     ) -> R:
@@ -103,17 +110,24 @@ class ControlServer:
     async def _converse(self, stream: trio.SocketStream) -> None:
         credentials = stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, uid, _ = struct.unpack("iII", credentials)
-        if uid == os.geteuid():
-            await _Connection(stream, self._dispatch, from_worker=self._is_worker(pid)).run()
+        if uid != os.geteuid():
+            return
+        connection = _Connection(stream, self._dispatch, from_worker=self._is_worker(pid))
+        self._connections.add(connection)
+        try:
+            await connection.run()
+        finally:
+            self._connections.remove(connection)
 
 
 class _Connection:
     def __init__(self, stream: trio.SocketStream, dispatch: Dispatch, *, from_worker: bool) -> None:
         self.from_worker = from_worker
+        self.open_requests: set[trio.Event] = set()
         self._stream = stream
         self._dispatch = dispatch
         self._sending = trio.StrictFIFOLock()
-        self._open_requests = trio.Semaphore(CONNECTION_REQUEST_LIMIT)
+        self._room = trio.Semaphore(CONNECTION_REQUEST_LIMIT)
         self._queries: set[trio.CancelScope] = set()
         self._hung_up = False
 
@@ -159,15 +173,16 @@ class _Connection:
 
     async def _make_room(self, *, yield_first: bool) -> None:
         """A client that does not read its answers gets no more work done for it."""
-        if yield_first or not self._open_requests.value:
-            await self._open_requests.acquire()
+        if yield_first or not self._room.value:
+            await self._room.acquire()
         else:
-            self._open_requests.acquire_nowait()
+            self._room.acquire_nowait()
         if self._sending.locked():
             async with self._sending:
                 pass
 
     async def _answer(self, frame: bytes | bytearray) -> None:
+        self.open_requests.add(answered := trio.Event())
         try:
             try:
                 request = decode_frame(frame, _requests)
@@ -184,7 +199,9 @@ class _Connection:
                 return await self._refuse(request.id, _as_rpc_error(request.method, error))
             await self._send(request.id, "result", result)
         finally:
-            self._open_requests.release()
+            self._room.release()
+            self.open_requests.remove(answered)
+            answered.set()
 
     async def _refuse(self, id: RequestId | UnsetType, error: JsonRpcException) -> None:
         await self._send(id, "error", error.get_error().to_json_dict())

@@ -50,3 +50,15 @@ def pidfd_open(pid: int) -> int:
 
 def pidfd_send_signal(handle: int, signal: int) -> None:
     _call("syscall", _SYS_PIDFD_SEND_SIGNAL, handle, signal, 0, 0)
+
+
+def inotify_init(flags: int) -> int:
+    return _call("inotify_init1", flags)
+
+
+def inotify_add_watch(descriptor: int, path: bytes, mask: int) -> int:
+    return _call("inotify_add_watch", descriptor, path, mask)
+
+
+def inotify_rm_watch(descriptor: int, watch: int) -> None:
+    _call("inotify_rm_watch", descriptor, watch)

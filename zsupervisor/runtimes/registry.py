@@ -5,6 +5,7 @@ import os
 import msgspec
 
 from ..config import Config, Profile, RuntimeName, load_config
+from ..evidence import check_patterns
 from ..paths import Locations, SetupError
 from . import codex, zcode
 from .seam import Adapter
@@ -24,6 +25,11 @@ def installed_profiles() -> dict[str, Profile]:
 def effective_config(locations: Locations) -> Config:
     """Blocking. The config file, with a profile for each installed runtime if it names none."""
     config = load_config(locations.config, required=locations.config_is_named)
+    for name, profile in config.profiles.items():
+        try:
+            check_patterns(pattern for rule in profile.approve for pattern in rule.paths)
+        except ValueError as error:
+            raise SetupError(f"{locations.config}: profiles.{name}.approve: {error}") from None
     if config.profiles:
         return config
     profiles = installed_profiles()

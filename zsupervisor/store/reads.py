@@ -11,7 +11,7 @@ from ..contract.events import Event
 from ..contract.result import TaskResult
 from ..contract.status import TaskStatus
 from ..contract.task import TaskPackage
-from .records import Entry, Task
+from .records import Entry, Hold, Task
 
 T = TypeVar("T")
 
@@ -34,9 +34,9 @@ class Reads:
         raise Refusal("TASK_NOT_FOUND", f"there is no task {task_id}; `zsupervisor list` shows all")
 
     def status(self, task_id: str) -> TaskStatus | None:
-        status: TaskStatus | None
-        status = self._value("SELECT status FROM tasks WHERE task_id = ?", task_id)
-        return status
+        rows: list[tuple[TaskStatus]]
+        rows = self._rows("SELECT status FROM tasks WHERE task_id = ?", task_id)
+        return rows[0][0] if rows else None
 
     def newest_tasks(
         self,
@@ -64,6 +64,10 @@ class Reads:
         sql = "SELECT record FROM tasks WHERE status = ? ORDER BY number LIMIT ?"
         return self._tasks(sql, status, limit)
 
+    def tasks_after(self, number: int, limit: int) -> list[Task]:
+        sql = "SELECT record FROM tasks WHERE number > ? ORDER BY number LIMIT ?"
+        return self._tasks(sql, number, limit)
+
     def stuck_tasks(self) -> list[Task]:
         return self._tasks("SELECT record FROM tasks INDEXED BY stuck_tasks WHERE stuck")
 
@@ -75,6 +79,9 @@ class Reads:
         return [
             Entry(n, id, p, d, ticket, tuple(after.split())) for n, id, p, d, ticket, after in rows
         ]
+
+    def holds(self) -> list[Hold]:
+        return [Hold(*row) for row in self._rows("SELECT * FROM holds ORDER BY since")]
 
     def last_number(self) -> int:
         return self._value("SELECT max(number) FROM tasks") or 0
@@ -102,6 +109,10 @@ class Reads:
 
     def log(self, task_id: str, attempt: int) -> list[str]:
         return decode(self._of_attempt("log", task_id, attempt) or b"[]", type=list[str])
+
+    def interaction(self, task_id: str, request_id: str) -> bytes:
+        sql = "SELECT record FROM interactions WHERE task_id = ? AND request_id = ?"
+        return bytes(self._value(sql, task_id, request_id))
 
     def events(self, task_id: str, after_seq: int, limit: int) -> list[Event]:
         sql = "SELECT seq, event FROM events WHERE task_id = ? AND seq > ? ORDER BY seq LIMIT ?"

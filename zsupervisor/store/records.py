@@ -72,11 +72,11 @@ class Task(Struct, kw_only=True, omit_defaults=True):
         return self.attempt.cleanup == "unverified" and not self.attempt.released
 
 
-class Hold(Struct):
+class Hold(NamedTuple):
     """Keeps a profile's queue, and a failed task's dependents, from meeting the same fault."""
 
-    profile: str
     task_id: str
+    profile: str
     reason: str
     since: str
     last_ticket: int  # 0 once only the dependents are held

@@ -52,6 +52,13 @@ MIGRATIONS = (
         record BLOB NOT NULL,
         PRIMARY KEY (task_id, request_id)
     );
+    CREATE TABLE holds (
+        task_id TEXT PRIMARY KEY,
+        profile TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        since TEXT NOT NULL,
+        last_ticket INTEGER NOT NULL
+    );
     CREATE TABLE settings (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 
     CREATE TABLE counts (status TEXT PRIMARY KEY, tasks INTEGER NOT NULL) WITHOUT ROWID;

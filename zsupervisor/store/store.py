@@ -45,6 +45,7 @@ class Store:
         self.error: str | None = None  # why the last write failed, until one succeeds
         self._watchers = Watchers()
         self.watch = self._watchers.watch
+        self.tell = self._watchers.tell
         self._db = writer
         self._next = _Batch()
         self._syncing: bool | None = None

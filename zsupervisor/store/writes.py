@@ -9,9 +9,7 @@ from ..contract.events import Event
 from ..contract.result import TaskResult
 from ..contract.task import TaskPackage
 from ..contract.times import now
-from .records import Task
-
-SETTINGS_TOPIC = "/settings"
+from .records import Hold, Task
 
 
 def events_topic(task_id: str) -> str:
@@ -89,8 +87,24 @@ def save_interaction(task_id: str, request_id: str, record: bytes) -> Statement:
     return Statement("REPLACE INTO interactions VALUES (?, ?, ?)", (task_id, request_id, record))
 
 
+def add_hold(hold: Hold) -> Statement:
+    return Statement("REPLACE INTO holds VALUES (?, ?, ?, ?, ?)", hold)
+
+
+def lift_holds(profile: str | None) -> Statement:
+    return Statement("DELETE FROM holds WHERE profile = coalesce(?, profile)", (profile,))
+
+
+def lift_hold(hold: Hold) -> list[Statement]:
+    """Frees the profile's queue. The dependents of its other failed tasks stay held."""
+    return [
+        Statement("DELETE FROM holds WHERE task_id = ?", (hold.task_id,)),
+        Statement("UPDATE holds SET last_ticket = 0 WHERE profile = ?", (hold.profile,)),
+    ]
+
+
 def save_setting(key: str, value: object) -> Statement:
-    return Statement("REPLACE INTO settings VALUES (?, ?)", (key, encode(value)), SETTINGS_TOPIC)
+    return Statement("REPLACE INTO settings VALUES (?, ?)", (key, encode(value)))
 
 
 def append_events(rows: Sequence[EventRow]) -> Statement:

@@ -44,6 +44,10 @@ class Tail:
     def add(self, line: str) -> None:
         self._lines.append(line)
 
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
     def read(self, secrets: Iterable[str] = ()) -> list[str]:
+        """May run in a thread while lines are being added."""
         known = tuple(secrets)
-        return [cut(scrub(line, known)) for line in self._lines]
+        return [cut(scrub(line, known)) for line in tuple(self._lines)]

@@ -14,6 +14,8 @@ from tests.browser.agent import commands_in, error_of, find_process, open_agent
 from tests.support.processes import is_alive, unprivileged, wait_until
 from zsupervisor.browser.install import check
 from zsupervisor.config import Profile
+from zsupervisor.process.contained import Contained
+from zsupervisor.process.proof import Cleanup
 from zsupervisor.wire.peer import RpcError
 
 STARTED = ("browser_host_started", {"backend_type": "cdp", "generation": 1, "headless": True})
@@ -171,3 +173,20 @@ def test_an_ordinary_user_gets_the_sandbox(chromium):
     assert run.returncode == 0, run.stderr
     assert "--headless" in run.stdout
     assert "--no-sandbox" not in run.stdout
+
+
+def test_a_browser_that_cannot_be_proved_gone(chromium, tmp_path, site, monkeypatch):
+    terminate = Contained.terminate
+
+    async def in_doubt(child):
+        await terminate(child)
+        return Cleanup(False, "stuck in the kernel", (child.pid,))
+
+    monkeypatch.setattr(Contained, "terminate", in_doubt)
+    with open_agent(tmp_path, site, browser_executable="false") as agent:
+        with pytest.raises(RpcError, match="did not start"):
+            agent.connect()
+        assert "could not be ended" in unavailable(agent)
+    assert not agent.host.cleanup.verified
+    details = {"cleanup": "unverified", "reason": "stuck in the kernel"}
+    assert agent.events[-1] == ("browser_cleanup_unverified", details)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     Section = tuple[list[str], list[list[str]], int]  # heading, items, how many there really are
 
 _COUNTED = ("queued", "waiting_for_master", "completed", "failed", "cancelled")
+_BESIDE_MODEL = 54  # the usual width of the other columns
 _ACTIVITIES = {
     "waiting_for_permission": "asking",
     "waiting_for_user": "asking",
@@ -119,7 +120,12 @@ def _workers(screen: Screen, workers: list[Json], costs: bool) -> Section:
             return [*start, worker["objective"]]
         memory = worker["memory_bytes"]
         spent = [_compact(worker["tokens"]), "-" if memory is None else f"{memory >> 20}M"]
-        return [*start, *spent, worker["model"] or "-"]
+        model = worker["model"] or "-"
+        if (
+            "/" in model and len(model) > screen.width - _BESIDE_MODEL
+        ):  # its end says more than its start
+            model = "…/" + model.partition("/")[2]
+        return [*start, *spent, model]
 
     header = [
         "RUNNING",

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from ..control.connection import Json
 
+_WORST_LAST = ("ok", "unknown", "warning", "error")  # so that it stays on the screen
+
 
 def doctor(command: Command) -> int:
     command.add_json()
@@ -69,7 +71,7 @@ def _diagnose_alone(command: Command, problem: Unreachable) -> Json:
 
 def _render_diagnosis(diagnosis: Json) -> Iterator[str]:
     screen, checks = Screen(), diagnosis["checks"]
-    for check in checks:
+    for check in sorted(checks, key=lambda check: _WORST_LAST.index(check["status"])):
         status = check["status"]
         first, *rest = screen.wrap(f"{check['name']}: {check['summary']}", first=" " * 9)
         yield from (screen.paint(f"{status:<9}", TONES[status]) + first[9:], *rest)

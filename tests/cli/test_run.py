@@ -158,3 +158,11 @@ def test_events_follow_to_the_end(zs):
     events = map(json.loads, zs("events", "followed", "--json", "--after", 2).out.splitlines())
     seqs = [event["seq"] for event in events]
     assert seqs == list(range(3, seqs[-1] + 1))
+
+
+def test_an_attempt_out_of_time_is_exit_124(daemon):
+    task_id = daemon.submit(sim.hang(), timeout_ms=60_000)
+    daemon.sim.wait("prompt")
+    daemon.jump(61)
+    assert daemon.cli("wait", "--follow", task_id).returncode == 124
+    assert daemon.cli("wait", task_id).returncode == 1

@@ -2,7 +2,9 @@ import stat
 
 import pytest
 
+from tests.support import codex as model
 from tests.support import simulator as sim
+from tests.support.codex import ScriptedCodex
 from tests.support.simulator import PLAN, Simulator
 from zsupervisor.config import load_config
 
@@ -92,3 +94,23 @@ def test_a_stored_default_is_used_until_cleared(zs):
     assert "Stored default: sim/m2" in zs("models", "--profile", "old").out
     assert zs.json("run", "--profile", "old", "x")["model"]["model_id"] == "m2"
     assert zs.json("models", "--profile", "old", "--clear") == {"configured": False, "model": None}
+
+
+def test_init_and_an_approval_on_real_codex(newcomer):
+    zs = newcomer
+    with ScriptedCodex(zs.home / "codex") as codex:
+        zs.env = codex.environment | zs.env
+        init = zs.terminal("init")
+        init.expect("1) scripted/scripted-1")
+        init.reply("Which model?", "1")
+        assert init.finish() == 0
+
+        del zs.env["CODEX_HOME"]
+        codex.script(model.add_file("new.txt", "hello"), model.report(files_changed=["new.txt"]))
+        run = zs.terminal("run", "Add a file")
+        run.expect("hello")
+        run.reply("[y/n]", "y")
+        assert run.finish() == 0
+        zs("stop")
+    assert (zs.project / "new.txt").read_text() == "hello\n"
+    assert "CONTRADICTED" not in run.text

@@ -1,14 +1,19 @@
+import io
 import json
 import re
 import subprocess
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from tests.support import simulator as sim
 from tests.support.simulator import script
-from zsupervisor.cli.screen import cells, fold
+from zsupervisor.cli.progress import Commentary
+from zsupervisor.cli.screen import Screen, cells, fold
+from zsupervisor.contract.feedback_text import render_full
+from zsupervisor.contract.times import now
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J[bold]\u202e"
 SPELT_OUT = r"\x1b]0;title\x07\x1b[2J[bold]\u202e"
@@ -115,3 +120,31 @@ def test_folding_loses_nothing_and_fits(line, width):
     rows = fold(line, width)
     assert "".join(rows) == line
     assert max(map(cells, rows)) <= width
+
+
+@pytest.mark.parametrize("cleanup", ["verified", "unverified"])
+def test_the_template_keeps_a_failed_cleanup_and_its_mending_apart(cleanup):
+    status = {
+        "task_id": "t",
+        "attempt": 2,
+        "status": "failed",
+        "error_code": "cleanup_failed",
+        "started_at": None,
+        "finished_at": None,
+        "observation": {"cleanup": cleanup},
+    }
+    text = render_full(status, {"attempt": 1, "status": "completed", "summary": "Stale"})
+    assert f"Cleanup: the attempt ended with cleanup_failed; now cleanup={cleanup}\n" in text
+    assert "Stale" not in text
+
+
+@given(st.integers(1, 30))
+def test_the_report_is_left_out_however_it_arrives(size):
+    said = 'I set {"a": 1}.\nDone.\n```json\n{\n  "summary": "secret", "issues": []\n}\n```'
+    stream = io.StringIO()
+    commentary = Commentary(Screen(stream))
+    for start in range(0, len(said), size):
+        event = {"type": "model_output", "at": now(), "summary": said[start : start + size]}
+        commentary.tell(event)
+    commentary.flush()
+    assert re.findall(r"│ (.*)", stream.getvalue()) == ['I set {"a": 1}.', "Done."]

@@ -135,6 +135,7 @@ async def test_a_broken_config_is_named(bench, codex):
 
     assert error.code == "provider_config_invalid"
     assert "config.toml" in error.message
+    assert "\x1b" not in "".join(bench.host.notes)
 
 
 async def test_rules_that_would_approve_in_our_place_stop_the_start(bench, codex):

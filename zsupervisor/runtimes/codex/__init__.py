@@ -15,4 +15,5 @@ def prepare(plan: Plan) -> Launch:
     command = plan.profile.command or find(plan.environment)
     if command is None:
         raise AttemptError("runtime_not_found", NOT_FOUND)
-    return Launch([*command, *ARGUMENTS], plan.environment, partial(CodexSession, plan))
+    environment = {"NO_COLOR": "1", **plan.environment}  # else it colours its log, even in a pipe
+    return Launch([*command, *ARGUMENTS], environment, partial(CodexSession, plan))

@@ -49,6 +49,10 @@ PAGES = {
         <button style="position: fixed; inset: 0; width: 90px; height: 90px"
           onclick="document.title = 'inside'">Inside</button>
         </template></div>""",
+    "/framed": '<iframe src="/thanks"></iframe>',
+    "/moving": """<script>
+        onload = () => setTimeout(() => location.replace("/thanks"), +location.search.slice(1));
+        </script>""",
     "/many": "<button>Go</button>" * 400,
     "/strict": """<meta http-equiv="Content-Security-Policy" content="default-src 'none'">
         <button>Strict</button>""",

@@ -46,6 +46,12 @@ def test_history(agent):
     assert agent.do("navigate", url="about:blank")["state"]["url"] == "about:blank"
 
 
+def test_a_page_that_moves_on_once_loaded(agent):
+    for delay_ms in (0, 3, 6, 10):
+        agent.do("navigate", url=f"{agent.site.url}/moving?{delay_ms}")
+        agent.do("waitFor", text="Axolotl")
+
+
 def test_snapshot(agent):
     agent.visit("/form")
     snapshot = agent.do("snapshot")["snapshot"]
@@ -98,13 +104,16 @@ def test_snapshot_is_bounded(agent):
         assert (len(snapshot["dom"]), snapshot["domTruncated"]) == (300, True)
 
 
-def test_shadow_trees_and_strict_pages(agent):
+def test_shadow_trees_frames_and_strict_pages(agent):
     ref = agent.visit("/shadow")["Inside"]
     element = agent.do("elementInfo", x=40, y=40)["element"]
     assert element["ref"] == ref
     assert agent.locate(element["selector"], "innerText") == "Inside"
     agent.do("click", ref=ref)
     assert agent.value("document.title") == "inside"
+    agent.visit("/framed")
+    inside = "iframe >> internal:control=enter-frame >> p"
+    assert agent.locate(inside, "innerText") == "Axolotl received"
     assert agent.visit("/strict") == {"Strict": "e1"}
     assert agent.value("1 + 1") == 2
 

@@ -15,6 +15,7 @@ from .tabs import VIEWPORT, Tab
 
 table = Table[Tab]()
 
+_REDIRECTS_FOLLOWED = 10
 _ENDS_ON_ERROR_PAGE = re.compile(r"net::ERR_(?!ABORTED)")
 
 
@@ -117,6 +118,15 @@ async def _load(tab: Tab, navigation: Awaitable[object]) -> Payload:
 
 
 async def _state(tab: Tab) -> Payload:
+    """A page may send the tab elsewhere while it is being read, as a login page does."""
+    for _ in range(_REDIRECTS_FOLLOWED):
+        with suppress(Error):
+            return await _read_state(tab)
+        await tab.page.wait_for_load_state()
+    return await _read_state(tab)
+
+
+async def _read_state(tab: Tab) -> Payload:
     state = await tab.inspect("state")
     history = await tab.devtools("Page.getNavigationHistory")
     place, last = history["currentIndex"], len(history["entries"]) - 1

@@ -150,9 +150,10 @@ class Tasks:
                 "TASK_STATE", f"the clean-up of {task.task_id} is unverified; cancel it first"
             )
         _, profile = self._core.choose_profile(task.profile, host)
-        if host and task.mode and MODES.index(task.mode) > MODES.index(host.mode or profile.mode):
+        mode = task.mode or profile.mode
+        if host and MODES.index(mode) > MODES.index(host.mode or profile.mode):
             raise Refusal(
-                "FORBIDDEN", f"{task.task_id} runs in {task.mode} mode, which MCP was not given"
+                "FORBIDDEN", f"{task.task_id} runs in {mode} mode, which MCP was not given"
             )
 
     async def _cancel_queued(self, task: Task) -> None:

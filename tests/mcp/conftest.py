@@ -8,63 +8,45 @@ import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
-from pathlib import Path
 
 import pytest
-import tomli_w
 from jsonschema import Draft202012Validator
 
+from tests.support.daemon import Daemon
 from tests.support.processes import is_alive, wait_until
-from tests.support.simulator import Simulator, script
-from zsupervisor.control.connection import Connection, NotListening
-
-_task_numbers = count(1)
+from zsupervisor.control.connection import NotListening
 
 
-class Site:
-    """Its daemon is whichever one an MCP server starts. Every path is under `root`."""
+class Site(Daemon):
+    """In the XDG places, where a daemon that an MCP server starts is found too."""
 
     command = (sys.executable, "-m", "zsupervisor", "mcp")
 
     def __init__(self, root, exits):
-        self.root = root
+        super().__init__(root, sim={"models": ["sim/m1", "sim/m2", "sim/m3", "sim/m4"]})
         self._exits = exits
-        self.socket = str(root / "run/zsupervisor/control.sock")
-        self.config = root / "config/zsupervisor/config.toml"
-        self.bare_environment = {"HOME": str(root), "PATH": os.environ["PATH"]}
+        self.socket = str(self.root / "run/zsupervisor/control.sock")
+        self.config = self.root / "config/zsupervisor/config.toml"
+        self.state = self.root / "state/zsupervisor"
+        self.bare_environment = {name: self.environment[name] for name in ("HOME", "PATH")}
         self.environment = self.bare_environment | {
-            "XDG_CONFIG_HOME": str(root / "config"),
-            "XDG_STATE_HOME": str(root / "state"),
-            "XDG_RUNTIME_DIR": str(root / "run"),
+            "XDG_CONFIG_HOME": str(self.root / "config"),
+            "XDG_STATE_HOME": str(self.root / "state"),
+            "XDG_RUNTIME_DIR": str(self.root / "run"),
         }
-        self.simulator = Simulator(root, models=["sim/m1", "sim/m2", "sim/m3", "sim/m4"])
         self.config.parent.mkdir(parents=True)
-        self.configure()
+        self.add_profiles()
 
-    def configure(self):
-        profile = {"command": self.simulator.command, "model": "sim/m1"}
-        profiles = {"main": profile, "spare": profile, "wild": profile | {"mode": "yolo"}}
-        self.config.write_text(tomli_w.dumps({"default_profile": "main", "profiles": profiles}))
+    def add_profiles(self):
+        tame, wild = self.sim_profile(), self.sim_profile(mode="yolo")
+        self.configure(profiles={"main": tame, "spare": tame, "wild": wild, "loose": wild})
 
     def host(self, *arguments, bare=False, **variables):
         environment = (self.bare_environment if bare else self.environment) | variables
         return self._exits.enter_context(Host([*self.command, *arguments], environment))
 
-    def task(self, *steps, **fields):
-        """A TaskPackage with an id and a workspace of its own."""
-        task_id = f"t{next(_task_numbers)}"
-        (self.root / task_id).mkdir()
-        lists = "requirements allowed_paths forbidden_paths acceptance_criteria test_commands"
-        return {
-            "task_id": task_id,
-            "workspace": str(self.root / task_id),
-            "objective": f"Do it. {script(*steps)}",
-            **{name: [] for name in lists.split()},
-            **fields,
-        }
-
     def daemon_pid(self):
-        with suppress(NotListening), Connection(self.socket) as connection:
+        with suppress(NotListening), self.connect() as connection:
             return connection.peer_pid
 
     def stop_daemon(self, number=signal.SIGTERM):
@@ -115,6 +97,10 @@ class Host:
         id = next(self._ids)
         self.notify(method, params, id=id)
         return id
+
+    def has_answered(self, id):
+        """As far as other calls have read."""
+        return id in self._replies
 
     def receive(self, id):
         while id not in self._replies:
@@ -181,13 +167,15 @@ class Host:
 @contextmanager
 def _open_site():
     with tempfile.TemporaryDirectory(prefix="zs-") as root, ExitStack() as exits:
-        site = Site(Path(root).resolve(), exits)
+        site = Site(root, exits)
         exits.callback(site.stop_daemon)
+        exits.callback(site.stop)
         yield site
 
 
 @pytest.fixture
 def own_site():
+    """With no daemon yet."""
     with _open_site() as site:
         yield site
 
@@ -195,7 +183,8 @@ def own_site():
 @pytest.fixture(scope="session")
 def site():
     with _open_site() as site:
-        yield site
+        yield site.start()
+        assert "Traceback" not in site.log, site.log
 
 
 @pytest.fixture(scope="session")
@@ -208,7 +197,7 @@ def host(site):
 def tuned_host(site):
     """On the same daemon as `host`, with every option and variable set."""
     return site.host(
-        *("--allow-profile", "spare", "--progress-probe"),
+        *("--allow-profile", "spare", "--allow-profile", "loose", "--progress-probe"),
         ZCODE_BRIDGE_MODE="edit",
         ZCODE_BRIDGE_TIMEOUT_MS=" 420000 ",
         ZCODE_BRIDGE_DEFAULT_PROVIDER_ID="sim",

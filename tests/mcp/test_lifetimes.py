@@ -24,7 +24,7 @@ def test_killing_the_server_loses_nothing_and_a_bare_environment_finds_the_daemo
     )
     assert second.wait(task["task_id"])["status"] == "completed"
     assert Path(task["workspace"], "a.txt").read_text() == "kept"
-    assert (own_site.daemon_pid(), len(own_site.simulator.prompts)) == (pid, 1)
+    assert (own_site.daemon_pid(), len(own_site.sim.prompts)) == (pid, 1)
 
     own_site.stop_daemon(signal.SIGKILL)
     assert second.call("zcode_task", **task) == receipt  # from a new daemon, on the same state
@@ -43,10 +43,10 @@ def test_one_server_sees_the_daemon_fail_start_stop_and_start_again(own_site):
     assert refusal.startswith("DAEMON_UNREACHABLE: the daemon cannot be started")
     assert f"{own_site.config}: max_workers" in refusal
 
-    own_site.configure()
+    own_site.add_profiles()
     assert host.call("zcode_list") == {"tasks": []}
     host.call("zcode_task", **task)
-    own_site.simulator.wait("mark")
+    own_site.sim.wait("mark")
     own_site.stop_daemon()
     assert "no daemon is listening" in host.refusal("zcode_status", task_id=task_id)
     assert own_site.daemon_pid() is None  # a query does not undo the user's `stop`

@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 
-from zsupervisor.control.connection import Connection
 from zsupervisor.paths import Locations, SetupError
 
 
@@ -33,12 +32,20 @@ def test_a_profile_that_was_not_allowed_is_forbidden(request, site, server, prof
 
 @pytest.mark.parametrize("privilege", [{"profile": "wild"}, {"mode": "yolo"}], ids=str)
 def test_continuing_the_users_own_task_raises_nothing(site, host, privilege):
-    task = site.task(**privilege)
-    with Connection(site.socket) as connection:
-        connection.call("task_submit", task)
-    assert host.wait(task["task_id"])["status"] == "completed"
-    refusal = host.refusal("zcode_continue", task_id=task["task_id"], feedback="Now for me")
+    task_id = site.run(**privilege)["task_id"]
+    refusal = host.refusal("zcode_continue", task_id=task_id, feedback="Now for me")
     assert refusal.startswith("FORBIDDEN")
+
+
+def test_continuing_does_not_escape_a_mode_that_the_environment_lowered(site, tuned_host):
+    users = site.run(profile="loose")["task_id"]
+    refusal = tuned_host.refusal("zcode_continue", task_id=users, feedback="Now for me")
+    assert refusal.startswith(f"FORBIDDEN: {users} runs in yolo mode")
+
+    own = tuned_host.run(site.task(profile="loose"))["task_id"]
+    tuned_host.call("zcode_continue", task_id=own, feedback="Again")
+    assert tuned_host.wait(own)["attempt"] == 2
+    assert tuned_host.details(own, "session_ready")["execution_mode"] == "edit"
 
 
 def test_the_environment_ranks_below_the_task_and_the_stored_default(site, tuned_host):
@@ -49,12 +56,12 @@ def test_the_environment_ranks_below_the_task_and_the_stored_default(site, tuned
         return model["model_id"], model["effective_reasoning_level"], mode
 
     assert run() == ("m2", "low", "edit")
-    assert "420" in site.simulator.prompts[-1]
+    assert "420" in site.sim.prompts[-1]
 
     tuned_host.call("zcode_set_default_model", provider_id="sim", model_id="m3", profile="spare")
     assert run() == ("m3", "high", "edit")
     assert run(model={"provider_id": "sim", "model_id": "m4"}, timeout_ms=540_000)[0] == "m4"
-    assert "540" in site.simulator.prompts[-1]
+    assert "540" in site.sim.prompts[-1]
     tuned_host.call("zcode_clear_default_model", profile="spare")
 
 

@@ -71,6 +71,42 @@ def test_a_wait_blocks_no_other_call_and_may_be_cancelled(site, host):
     assert host.receive(kept)["result"]["structuredContent"]["tasks"][0]["status"] == "completed"
 
 
+def test_a_chain_of_tasks_needs_one_wait_and_is_listed_by_pages(site, host):
+    first = site.task(report(summary="Which?", needs_master_decision=True))
+    second = site.task(report(summary="Second"), after=[first["task_id"]])
+    ids = [first["task_id"], second["task_id"]]
+    since = host.call("zcode_task", **first)["created_at"]
+    host.call("zcode_task", **second)
+    asking, queued = host.call("zcode_wait", task_ids=ids, wait_ms=50_000)["tasks"]
+    assert (asking["status"], queued["status"]) == ("waiting_for_master", "queued")
+    assert queued["waiting_on"].startswith(f"dependency: {ids[0]}")
+    [listed] = host.call("zcode_list", since=since, status="queued")["tasks"]
+    assert (listed["task_id"], listed["workspace"]) == (ids[1], second["workspace"])
+
+    host.call("zcode_continue", task_id=ids[0], feedback=script(report(summary="First")))
+    waited = host.call("zcode_wait", task_ids=ids, until="all", wait_ms=50_000)
+    assert [task["status"] for task in waited["tasks"]] == ["completed"] * 2
+
+    page = host.call("zcode_list", since=since, limit=1)
+    rest = host.call("zcode_list", since=since, cursor=page["next_cursor"])
+    assert [task["summary"] for task in page["tasks"] + rest["tasks"]] == ["Second", "First"]
+    assert "next_cursor" not in rest
+
+
+def test_a_wait_for_a_day_is_answered_long_before(site, host):
+    undecided = site.run(report(needs_master_decision=True))["task_id"]
+    task_id = site.submit(after=[undecided])
+    call = host.begin("zcode_wait", task_ids=[task_id], wait_ms=86_400_000)
+    for _ in range(500):  # nothing shows when the wait has reached the daemon
+        host.call("zcode_status", task_id=task_id)
+        if host.has_answered(call):
+            break
+        site.jump(50)
+    assert host.has_answered(call)
+    assert host.receive(call)["result"]["structuredContent"]["timed_out"]
+    host.call("zcode_cancel", task_id=task_id)
+
+
 def test_a_wait_ends_before_a_host_would_give_up():
     from zsupervisor.mcp.tools import Tool
 

@@ -59,7 +59,8 @@ ENTRIES: dict[ops.Operation[Any, Any], Entry] = {
         " returns as soon as a task has `pending_requests` (read them with zcode_events) or is on"
         " hold (`waiting_on` starts with `hold`; tell the user). If `timed_out` is true, nothing"
         f" is wrong: call it again. One call waits at most {WAIT_CAP_MS:,} ms. Leave out tasks"
-        " that you know have ended, or `any` returns at once.",
+        " that you know have ended, or `any` returns at once. A task that is `after` a"
+        " `waiting_for_master` one stays queued until you continue that one.",
     ),
     ops.STATUS: Entry(
         "Read a task's status",

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint bench lock
 
 demo: .venv/installed
 	@$(BIN)/zsupervisor demo
@@ -14,6 +14,14 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The peers get an environment of their own. Put pueue on PATH yourself, or it is skipped.
+bench: .venv/installed-dev .venv/peers
+	@PATH="$$PATH:$(CURDIR)/.venv/peers/bin" $(BIN)/python -m tests.bench $(PARTS)
+
+.venv/peers: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --python $(BIN)/python $@
+	$(BIN)/uv pip install --quiet --python $@/bin/python supervisor==4.3.0 zcode-acp==0.9.1
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \

@@ -144,6 +144,13 @@ async def test_each_generation_takes_the_default_from_its_own_file(rig, generati
     assert {"key-newer", "key-older"} <= set(rig.worker.secrets)
 
 
+async def test_an_old_build_takes_its_default_from_the_environment(rig):
+    rig.environment["ZCODE_MODEL"] = "glm"
+    rig.sim.configure(generation="old")
+    await rig.run(model=None)
+    assert rig.ready.expected == Model("anthropic", "glm")
+
+
 @both_generations
 async def test_with_no_model_the_catalog_and_the_fix_are_named(rig, generation):
     rig.sim.configure(generation=generation)

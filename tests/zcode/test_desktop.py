@@ -124,8 +124,12 @@ async def test_a_busy_odd_or_missing_index_is_only_a_warning(rig, index, monkeyp
     assert rig.host.types[-4:] == ["turn_completed", *["desktop_task_index_warning"] * 3]
 
 
-async def test_a_private_session_is_not_listed(rig, index):
-    rig.profile["provider_config"] = str(sim.provider_file(rig.folder / "private.json", "sim/m1"))
+@pytest.mark.parametrize("by_variable", [False, True])
+async def test_a_private_session_is_not_listed(rig, index, by_variable):
+    if by_variable:
+        rig.environment["ZCODE_SESSION_DB_PATH"] = str(rig.folder / "sessions")
+    else:
+        rig.profile["provider_config"] = str(sim.provider_file(rig.folder / "own.json", "sim/m1"))
     await rig.run()
     await rig.worker.session.publish_status("task-1", "running")
     assert rows(index) == []

@@ -131,3 +131,11 @@ async def test_requests_are_withdrawn_once_resolved_or_when_the_turn_ends(rig):
         )
         assert rig.host.withdrawn == ["resolved", "left"]
     assert rig.sim.answers(PERMISSION) == []
+
+
+async def test_nobody_is_asked_once_the_session_is_closing(rig):
+    asking = [sim.request(PERMISSION, wait=False), sim.request("session/readReplyLanguage")]
+    rig.sim.configure(faults=sim.before("session/close", *asking))
+    await rig.run()
+    assert rig.sim.answers("session/readReplyLanguage") == [{"language": None}]
+    assert rig.host.requests == rig.sim.answers(PERMISSION) == []

@@ -107,7 +107,9 @@ async def test_an_old_build_may_not_ignore_a_provider_config(rig):
 HELP_TEXT = [sim.stderr("Unknown option '--settings'\n" + "  --flag\n" * 60), sim.crash()]
 
 
-@pytest.mark.parametrize("options", [{}, {"generation": "old"}, {"startup": HELP_TEXT}])
+@pytest.mark.parametrize(
+    "options", [{}, {"generation": "old"}, {"accept_settings": True, "startup": HELP_TEXT}]
+)
 async def test_refused_settings_do_not_fall_back(rig, options):
     rig.profile["settings"] = str(sim.settings_file(rig.folder / "settings.json", "x/m"))
     rig.sim.configure(**options)

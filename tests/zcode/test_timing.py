@@ -160,8 +160,10 @@ async def test_a_finished_subagent_has_5_s_to_start_its_turn(
         runtime.emit("session.updated", job("completed"))
         await trio.sleep(gap)
         runtime.emit("turn.started", {"inputSource": "background_task"}, live, turnId="t2")
+        runtime.emit("turn.completed", DONE | {"response": "repeated"}, live)
         runtime.emit("turn.completed", DONE, live, turnId="t2")
-    assert len(runtime.turn.responses) == (2 if gap < 5 else 1)
+    assert runtime.turn.responses == ["done"] * (2 if gap < 5 else 1)
+    assert trio.current_time() < 106
 
 
 async def test_a_result_taken_within_the_turn_is_not_waited_for(rig, runtime, autojump_clock):

@@ -34,6 +34,7 @@ async def test_a_turn_publishes_text_and_tool_states_only(rig, generation):
         sim.event("tool.updated", payload={"kind": "batch", "toolCallIds": ["c"]}),
         sim.event("session.updated", payload={"requestHeaders": {"x-api-key": "PLANTED"}}),
         sim.event("session.updated", payload={"usage": {"totalTokens": 50}}),
+        sim.event("session.updated", payload={"type": "network", "usage": {"totalTokens": 50}}),
         sim.notify("state.updated", params={"reason": "PLANTED", "patch": {"status": "PLANTED"}}),
         sim.end(response="Done", usage={"note": "PLANTED"}),
     )
@@ -93,6 +94,15 @@ async def test_with_history_nothing_counts_before_the_turn_starts(rig):
     assert "stale" not in rig.host.said
 
 
+@pytest.mark.parametrize("origin", [{"inputId": "other"}, {"inputSource": "background_task"}])
+async def test_a_turn_that_our_prompt_did_not_start_is_not_ours(rig, origin):
+    other = {"turnId": "other"}
+    started = sim.event("turn.started", payload=origin, envelope=other)
+    completed = sim.event("turn.completed", payload=SUCCESS, envelope=other)
+    rig.sim.configure(faults=sim.before("session/send", started, completed))
+    assert (await rig.run(sim.end(response="fresh"))).responses == ["fresh"]
+
+
 async def test_a_new_session_may_end_a_turn_that_it_never_announced(rig):
     ending = [sim.event("turn.completed", payload=SUCCESS)]
     rig.sim.configure(faults={"session/send": {"result": {"accepted": True}, "after": ending}})
@@ -135,6 +145,11 @@ async def test_only_success_is_success(rig, result, code, exit_code):
         ({"providerErrorCode": "1308", "statusCode": 429}, "zcode_usage_exhausted", False),
         ({"providerErrorCode": "1302", "statusCode": 429}, "zcode_nonzero_exit", False),
         ({"providerErrorCode": "1002", "statusCode": 401}, "zcode_nonzero_exit", True),
+        (
+            {"providerErrorCode": "1006", "statusCode": 403, "reason": "auth_failed"},
+            "zcode_nonzero_exit",
+            True,
+        ),
     ],
 )
 async def test_a_providers_details_go_only_to_the_private_log(rig, source, code, key_rejected):

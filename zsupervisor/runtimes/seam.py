@@ -88,6 +88,7 @@ class Host:
     """A front end's policy. This base listens to nothing and grants nothing."""
 
     browser: Browser | None = None
+    notes_at = "`zsupervisor logs`"  # where the owner finds what `note` was told
 
     def emit(self, type: str, summary: str, /, **details: object) -> None:
         """A public event: lifecycle metadata and tool names only. None details are left out."""

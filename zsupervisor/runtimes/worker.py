@@ -41,6 +41,7 @@ class Worker:
         self, containment: Containment, plan: Plan, host: Host, proof: Path | None = None
     ) -> None:
         self.plan = plan
+        self.argv: Sequence[str] = ()
         self.secrets: Sequence[str] = ()
         self.closed_cleanly = False
         self.cleanup = Cleanup(verified=True, reason="never_started")
@@ -58,6 +59,7 @@ class Worker:
         """Raises `AttemptError` if the child cannot start. Teardown is shielded and bounded."""
         profile = self.plan.profile
         launch = await trio.to_thread.run_sync(ADAPTERS[profile.runtime].prepare, self.plan)
+        self.argv = launch.argv
         self.secrets = [*launch.secrets, *secret_values(dict(launch.environment))]
         try:
             self.child = await self._containment.spawn(
@@ -95,6 +97,11 @@ class Worker:
                 return turn
             raise AttemptError("zcode_nonzero_exit", await self._describe(error)) from None
 
+    async def wait_lost(self) -> str:
+        """Returns, with the cause, once the conversation has broken."""
+        await self.session.peer.wait_failed()
+        return await self._describe(PeerLost())
+
     async def _start_up(self, step: Callable[[], Awaitable[T]]) -> T:
         limit = self.plan.profile.bootstrap_timeout
         try:
@@ -126,8 +133,8 @@ class Worker:
         if not isinstance(error, PeerLost):
             self._host.note(f"rpc error {error}")
             if isinstance(error, RpcError):
-                return f"The runtime answered with error {error.code}; see `zsupervisor logs`"
-            return "The runtime sent a reply of an unknown shape; see `zsupervisor logs`"
+                return f"The runtime answered with error {error.code}; see {self._host.notes_at}"
+            return f"The runtime sent a reply of an unknown shape; see {self._host.notes_at}"
         if isinstance(failure := self.session.peer.failure, FrameError):
             self._host.emit(
                 "protocol_error",

@@ -1,11 +1,12 @@
 """The command line and environment that give a child its profile's isolation. It blocks."""
 
-from functools import partial
 from pathlib import Path
 
 from ...contract.errors import AttemptError
-from ..seam import Launch, Plan
+from ...wire.peer import Peer
+from ..seam import Host, Launch, Plan
 from .account import load_account
+from .dialogue import Console, Dialogue
 from .files import PERSONAL_VARIABLE, Files
 from .install import BUILTIN_VARIABLE, builtin_file, command_of, is_desktop
 from .session import ZCodeSession
@@ -27,11 +28,16 @@ def prepare(plan: Plan) -> Launch:
     if profile.provider_config:
         environment |= _private_storage(plan.data_dir)
 
+    def connect(peer: Peer, host: Host) -> ZCodeSession:
+        if isinstance(host, Console):
+            return Dialogue(plan, account, peer, host)
+        return ZCodeSession(plan, account, peer, host)
+
     options = ["--settings", profile.settings] if profile.settings else ["--stdio"]
     return Launch(
         [*command, "app-server", *options],
         environment,
-        partial(ZCodeSession, plan, account),
+        connect,
         secrets=[*files.keys(), *([account.key] if account else [])],
     )
 

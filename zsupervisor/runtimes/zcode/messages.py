@@ -120,7 +120,7 @@ class _Workspace(Message):
     workspace_identity: str | None = None
 
 
-class _SessionInfo(Message):
+class SessionInfo(Message):
     session_id: _Id
     workspace: _Workspace = field(default_factory=_Workspace)
 
@@ -134,10 +134,27 @@ class Position(Message):
 
 
 class Snapshot(Message):
-    session: _SessionInfo
+    session: SessionInfo
     settings: Settings = field(default_factory=Settings)
     projection: _Projection = field(default_factory=_Projection)
     runtime: Position = field(default_factory=Position)
+
+
+class _Described(Message):
+    session_id: str | None = None
+    status: str | None = None
+    model: Raw = _NULL
+
+
+class Reading(Message):
+    """A snapshot as the terminal worker takes it, whose runtime may be no official build."""
+
+    session: _Described = field(default_factory=_Described)
+    settings: Settings = field(default_factory=Settings)
+
+    @property
+    def selection(self) -> Selection | None:
+        return self.settings.model.current or lenient(self.session.model, Selection)
 
 
 class Pushed(Message):
@@ -246,6 +263,10 @@ class Asked(Message):
     tool_name: str | None = None
     input: Raw = _NULL
     schema: Raw = _NULL
+
+
+class PreferencesWanted(Message):
+    scope: str | None = None
 
 
 class HeadersWanted(Message):

@@ -52,17 +52,16 @@ class Opening:
         old, catalog = await self._survey(snapshot)
         expected, model = await self._choose(snapshot.session.session_id, catalog, old=old)
 
-        choice = {"model": selection.model_params(model, old=old)}
-        await self._call("session/setModel", session | choice | _THIS_SESSION_ONLY, Raw)
+        await self._set_model(session, model, old=old)
         if plan.resume:
             for mode in selection.mode_changes(plan.mode, snapshot.settings.mode.current, old=old):
                 await self._call("session/setMode", session | {"mode": mode}, Raw)
 
-        read = await self._call("session/read", session | {"messageLimit": 1}, Snapshot)
+        read = await self._read_back(session)
         if read.session.session_id != snapshot.session.session_id:
             raise not_verified("ZCode read back another session")
         actual = selection.verify(read.settings, model, plan.mode, old=old)
-        position = await self._call("session/subscribe", session | _LIVE_EVENTS, Position)
+        position = await self._subscribe(session)
         baseline = read.runtime.event_seq if position.event_seq is None else position.event_seq
         ready = Ready(read.session.session_id, expected, actual)
         announce_ready(self._host, plan, ready)
@@ -162,10 +161,23 @@ class Opening:
             )
             raise
 
+    async def _set_model(self, session: dict[str, str], model: Model, *, old: bool) -> None:
+        choice = {"model": selection.model_params(model, old=old)}
+        await self._call("session/setModel", session | choice | _THIS_SESSION_ONLY, Raw)
+
+    async def _read_back(self, session: dict[str, str]) -> Snapshot:
+        return await self._call("session/read", session | {"messageLimit": 1}, Snapshot)
+
+    async def _subscribe(self, session: dict[str, str]) -> Position:
+        return await self._call("session/subscribe", session | _LIVE_EVENTS, Position)
+
     async def _call(self, method: str, params: object, result: type[T]) -> T:
         try:
             return await self._peer.call(method, params, result)
         except RpcError as error:
-            self._host.note(f"{method}: {error}")
-            problem = f"ZCode refused {method} with error {error.code}; see `zsupervisor logs`"
+            self._note_refusal(method, error)
+            problem = f"ZCode refused {method} with error {error.code}; see {self._host.notes_at}"
             raise not_verified(problem) from None
+
+    def _note_refusal(self, method: str, error: RpcError) -> None:
+        self._host.note(f"{method}: {error}")

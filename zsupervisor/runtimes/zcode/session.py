@@ -4,7 +4,7 @@ import re
 import sqlite3
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import trio
@@ -23,7 +23,7 @@ from .failure import classify
 from .feed import Feed
 from .files import Files
 from .jobs import Subagents
-from .messages import Job, Sent, Snapshot, StateChange
+from .messages import Job, Pushed, Sent, Snapshot, StateChange, lenient
 from .opening import Opening
 from .requests import Requests
 from .turn import TurnTracker
@@ -90,12 +90,23 @@ class ZCodeSession(Session):
             return turn.outcome
         return None
 
-    async def stop(self) -> None:
-        """Asks in both ways, because on some builds or for some turns only one works."""
+    async def stop(self, taken: Callable[[], None] = lambda: None) -> RpcError | None:
+        """Asks in both ways, because on some builds or for some turns only one works.
+
+        Calls `taken` for each way that ZCode accepts, and returns an error if there was one.
+        """
+        errors: dict[str, RpcError] = {}
 
         async def ask(method: str, params: object) -> None:
-            with suppress(RpcError, PeerLost):
-                await self.peer.call(method, params, Raw)
+            try:
+                receipt = lenient(await self.peer.call(method, params, Raw), Pushed)
+            except RpcError as error:
+                errors[method] = error
+            except PeerLost:
+                pass
+            else:
+                if method == "session/stop" or (receipt and receipt.status == "accepted"):
+                    taken()
 
         command: dict[str, object] = {
             "commandId": str(uuid.uuid4()),
@@ -108,6 +119,7 @@ class ZCodeSession(Session):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(ask, "session/stop", {"sessionId": self._id})
             nursery.start_soon(ask, "v4/command", command)
+        return errors.get("session/stop") or errors.get("v4/command")
 
     async def close(self) -> None:
         self._requests.decisions.close()

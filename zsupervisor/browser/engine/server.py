@@ -7,6 +7,7 @@ import asyncio
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -32,6 +33,11 @@ _SWITCHES = (
     f"--gaia-url={_NOWHERE}",
     f"--gcm-checkin-url={_NOWHERE}",
 )
+# No switch keeps the spell checker from downloading a dictionary.
+_PREFERENCES = {
+    "browser": {"enable_spellchecking": False},
+    "spellcheck": {"dictionaries": [], "dictionary": ""},
+}
 
 
 async def serve() -> None:
@@ -75,7 +81,9 @@ async def serve() -> None:
 async def _launch(executable: str, sandbox: bool) -> Browser:
     """Playwright speaks to Chromium over a pair of pipes, so no debugging port is opened."""
     playwright = await async_playwright().start()
-    return await playwright.chromium.launch(
+    # This context is only the way to give preferences. Pages get another, which stores nothing.
+    context = await playwright.chromium.launch_persistent_context(
+        _create_profile(),
         executable_path=executable,
         headless=True,
         chromium_sandbox=sandbox,
@@ -83,6 +91,15 @@ async def _launch(executable: str, sandbox: bool) -> Browser:
         handle_sigterm=False,
         timeout=0,
     )
+    assert context.browser
+    return context.browser
+
+
+def _create_profile() -> Path:
+    profile = Path("profile").absolute()
+    (profile / "Default").mkdir(parents=True, exist_ok=True)
+    (profile / "Default/Preferences").write_text(json.dumps(_PREFERENCES))
+    return profile
 
 
 def _explain_launch(executable: str, error: Error) -> str:

@@ -111,6 +111,9 @@ def _check_profile(profile: Profile, stored: Model | None) -> Iterator[Check]:
     except AttemptError as error:
         yield Check("environment", "error", error.message)
         return
+    if unset := ", ".join(name for name in profile.pass_env if name not in environment):
+        advice = "a service has no shell to inherit from, so use `env` or `env_file`"
+        yield Check("environment", "warning", f"`pass_env` finds no {unset}; {advice}")
     for check in ADAPTERS[profile.runtime].checks(profile, environment):
         if stored and check.name == "model":
             check = Check("model", "ok", f"{stored}, the stored default")

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
@@ -26,9 +25,7 @@ def render(status: DaemonStatus) -> str:
 
     workers = status.workers
     oldest_ms = elapsed_ms(status.queue[0].queued_at, now()) if status.queue else None
-    started = datetime.fromisoformat(status.started_at).timestamp()
     gauges("build_info", "The daemon's version.", "version", {status.version: 1})
-    gauge("start_time_seconds", "When the daemon started.", started)
     gauge("paused", "1 if no task may start.", status.state != "running")
     gauge("storage_failing", "1 if the last write failed.", status.storage_error is not None)
     gauges("tasks", "Stored tasks.", "status", {str(k): n for k, n in status.counts.items()})

@@ -59,7 +59,9 @@ class Operator:
         await self._core.store.commit(lift_holds(profile))
         scheduler.strikes.forgive(profile)
         scheduler.reload_holds()
-        await scheduler.set_paused(scheduler.paused and profile is not None)
+        scheduler.advance()
+        if profile is None:
+            await scheduler.set_paused(False)
         logger.info("resumed %s", profile or "everything")
         return self._status()
 
@@ -87,8 +89,8 @@ class Operator:
         """Applies `keep_days`. Without it, this never wakes."""
         while True:
             with trio.CancelScope() as self._under_this_config:
-                if self._core.config.keep_days:
-                    await prune_hourly(self._core, self._scheduler)
+                if days := self._core.config.keep_days:
+                    await prune_hourly(self._core, self._scheduler, days)
                 await trio.sleep_forever()
 
     def headline(self) -> str:
@@ -96,8 +98,11 @@ class Operator:
         parts = [f"{len(scheduler.running)} running", f"{len(scheduler.backlog)} queued"]
         if asking := sum(len(each.desk.pending) for each in scheduler.running.values()):
             parts.append(f"{asking} awaiting an answer")
-        flags = {"paused": scheduler.paused, "held": scheduler.backlog.holds}
-        flags["clean-up unverified"] = scheduler.stuck
+        flags = {
+            "paused": scheduler.paused,
+            "held": scheduler.backlog.holds,
+            "clean-up unverified": scheduler.stuck,
+        }
         return ", ".join([*parts, *(name for name, raised in flags.items() if raised)])
 
     def _status(self, queue_limit: int = 20) -> o.DaemonStatus:

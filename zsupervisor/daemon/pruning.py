@@ -43,10 +43,10 @@ async def prune(core: Core, scheduler: Scheduler, days: float) -> int:
     return removed
 
 
-async def prune_hourly(core: Core, scheduler: Scheduler) -> None:
+async def prune_hourly(core: Core, scheduler: Scheduler, days: float) -> None:
     while True:
         with suppress(StorageError):
-            await prune(core, scheduler, core.config.keep_days)
+            await prune(core, scheduler, days)
         await trio.sleep(_INTERVAL_S)
 
 

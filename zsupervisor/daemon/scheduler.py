@@ -68,9 +68,13 @@ class Scheduler:
         self.stopping = True
         for attempt in self.running.values():
             attempt.abandon()
-        longest = max((attempt.stop_seconds for attempt in self.running.values()), default=0)
-        with trio.move_on_after(longest):
+        with trio.move_on_after(self.stop_seconds):
             await self.wait_idle()
+
+    @property
+    def stop_seconds(self) -> float:
+        """The longest that `stop` can take."""
+        return max((attempt.stop_seconds for attempt in self.running.values()), default=0)
 
     async def wait_idle(self) -> None:
         """Returns once the attempts that are running now have ended."""

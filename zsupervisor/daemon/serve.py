@@ -32,7 +32,7 @@ from .models import Models
 from .operator import Operator
 from .queries import Queries
 from .scheduler import SCHEDULE_TOPIC, Scheduler
-from .systemd import ServiceManager
+from .systemd import ServiceManager, open_service_manager
 from .tasks import Tasks
 
 _DESCRIPTORS = 8192  # 256 workers take about 2,000
@@ -50,7 +50,11 @@ def serve(locations: Locations) -> None:
 async def run_daemon(locations: Locations) -> None:
     if inside_worker():
         raise SetupError("a worker may not start a daemon; run this outside the task")
-    manager = ServiceManager()
+    async with open_service_manager() as manager:
+        await _claim_and_run(locations, manager)
+
+
+async def _claim_and_run(locations: Locations, manager: ServiceManager) -> None:
     config = effective_config(locations)
     folders = Folders(locations.state)
     start_logging()
@@ -99,7 +103,7 @@ async def _run(
                 break
             with suppress(Refusal):  # it has been logged
                 await operator.reload(Nothing())
-        manager.notify("STOPPING=1")
+        manager.announce_stop(scheduler.stop_seconds)
         await scheduler.stop()
         with trio.move_on_after(_LAST_REPLIES_S):
             await server.finish_replies()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 REDACTED = "[REDACTED]"
 REDACTED_TOKEN = "[REDACTED-TOKEN]"
+LINE_WIDTH = 400
 
 _MAX_DEPTH = 64
 _MIN_QUOTED = 4
@@ -17,7 +18,9 @@ _SECRET_KEY = re.compile(rf"(?:{_HEADER}|{_CREDENTIAL})\Z", re.I)
 _HEADER_MAPS = {"headers", "requestheaders", "responseheaders"}
 
 # Every repeat below is possessive or bounded, so no input makes a pattern backtrack.
-_GAP = r"(?:\s|\x1b\[[\d;]*+m)*+"  # loggers put colours between a name and its value
+# Loggers put colours between a name and its value, and JSON spells those and white space out.
+_SPACE = r"\s|(?:\x1b|\\++u001b)\[[\d;]*+m"
+_GAP = rf"(?:{_SPACE}|\\++[nrt](?=[\s\\\"']))*+"  # before a word, \n may be the word's start
 _ASSIGNMENT = re.compile(
     rf"(?=[acjpstx])(?:(?P<header>{_HEADER})|{_CREDENTIAL})"
     rf"(?:\\*+[\"']\]?)?{_GAP}[:=][=>]?{_GAP}",
@@ -28,7 +31,7 @@ _QUOTE_OR_BRACKET = re.compile(rf"{_QUOTE.pattern}|[\[\]{{}}]")
 _REST_OF_LINE = re.compile(r"[^\r\n]++")
 _BARE_WORD = re.compile(r"[^\s\"']{8,}+")
 _TOKEN = re.compile(r"[\w.~+/=-]{6}[\w.~+/=:%|!@#$*-]*+", re.A)
-_SCHEME = re.compile(r"(?=[bt])(?:bearer|basic|token)\s++", re.I)
+_SCHEME = re.compile(rf"(?=[bt])(?:bearer|basic|token)(?:{_SPACE}|\\++[nrt])++", re.I)
 # After a vowel, "sk-" ends a word (task-, disk-), unless that vowel ends a URL escape.
 _SK_KEY = re.compile(r"sk-(?:(?<![aeiou]...)|(?<=%\d[ae]...))[\w-]{8,}+", re.I | re.A)
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*+:([^\s/@]++)@")
@@ -78,7 +81,12 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def cut(text: str, limit: int = 400) -> str:
+def ends_open(lines: str) -> bool:
+    """Could what follows these whole lines be a secret that only they give away?"""
+    return not all(scrub(lines + sequel).endswith(sequel) for sequel in ("0" * 8, ":" + "0" * 8))
+
+
+def cut(text: str, limit: int = LINE_WIDTH) -> str:
     """Shorten already redacted `text` to `limit` characters and an ellipsis."""
     return text if len(text) <= limit else text[:limit] + "…"
 

@@ -1,10 +1,11 @@
 import json
+import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zsupervisor.redact import cut, mask, scrub
+from zsupervisor.redact import cut, ends_open, mask, scrub
 from zsupervisor.terminal import printable
 
 HEADERS = [
@@ -21,9 +22,11 @@ CREDENTIALS = [
     *("apikey", "api-key", "api_key"),
     *(f"{kind}{joint}token" for kind in ("access", "refresh") for joint in ("", "-", "_")),
 ]
-# "§" stands for the secret, which is made of digits: nothing else in a form has any.
+# "§" stands for the secret, which is made of these digits: nothing else in a form has any.
+DIGITS = "456789"
 FORMS = [
     *("Bearer §", "basic §", "token  §", "sk-§", "https://me:§@proxy/"),
+    *("Bearer\t§", "Bearer \x1b[32m§", "password:\n  §", "jwt:\t'§'", "token=\\t§"),
     *(
         shape.replace("NAME", name)
         for name in HEADERS + CREDENTIALS
@@ -31,16 +34,17 @@ FORMS = [
     ),
     *(f"{name}: a=b; c=§" for name in HEADERS),
 ]
-secrets = st.text("0123456789", min_size=8, max_size=40)
+HOSTILE = ["token=", "cookie:", "x-aliyun-captcha-", "sk-", "://a:", "\\", " ", "jwt:[", "jwt:'"]
+secrets = st.text("0456789459", min_size=8, max_size=40)
 
 
 def has_digit(text):
-    return any(character.isdigit() for character in text)
+    return any(digit in text for digit in DIGITS)
 
 
 def test_every_form_is_hidden_in_any_case_and_inside_json():
     for form in FORMS:
-        line = form.replace("§", "12345678")
+        line = form.replace("§", "45678945")
         for text in line, line.upper(), json.dumps(line), json.dumps(json.dumps(line)):
             assert not has_digit(scrub(text)), text
 
@@ -54,7 +58,7 @@ def test_no_part_of_a_secret_survives_wherever_the_cut_falls(form, secret):
 
 @given(st.sampled_from(["token ", "bearer ", "secret: ", "jwt=", "sk-"]), st.sampled_from(FORMS))
 def test_one_rule_does_not_blind_another(prefix, form):
-    assert not has_digit(scrub(prefix + form.replace("§", "12345678")))
+    assert not has_digit(scrub(prefix + form.replace("§", "45678945")))
 
 
 @pytest.mark.parametrize(
@@ -95,9 +99,28 @@ def test_known_secrets_go_even_when_they_overlap_or_are_escaped():
 
 def test_a_hostile_16_mib_line_is_scrubbed_in_linear_time():
     # Any one of these stretches would run into the test's timeout at quadratic cost.
-    units = ["token=", "cookie:", "x-aliyun-captcha-", "sk-", "://a:", "\\", " ", "jwt:[", "jwt:'"]
-    line = " token".join(unit.ljust(40, unit[-1]) * 20_000 for unit in units)
-    assert scrub(line.rjust(16 << 20, ".") + " Bearer 12345678").endswith("]")
+    line = " token".join(unit.ljust(40, unit[-1]) * 20_000 for unit in HOSTILE)
+    assert scrub(line.rjust(16 << 20, ".") + " Bearer 45678945").endswith("]")
+
+
+@pytest.mark.parametrize("unit", [*HOSTILE, "token\\n", "bearer \x1b["])
+def test_scrubbing_grows_with_the_line_and_no_faster(unit):
+    def cost(size):
+        line, costs = " token" + unit * (size // len(unit)), []
+        for _ in range(3):
+            began = time.thread_time()  # which other processes' load does not add to
+            scrub(line)
+            costs.append(time.thread_time() - began)
+        return min(costs)
+
+    # Of 64 times the length, linear work is 64 times as much, and quadratic work 4,096 times.
+    assert cost(1 << 17) < 512 * max(cost(1 << 11), 1e-4)
+
+
+@pytest.mark.parametrize("lines", ["a Bearer\n", "password:\n\n", '"jwt"\n', 'cookie: ["a",\n'])
+def test_lines_that_announce_a_secret_end_open(lines):
+    assert ends_open(lines)
+    assert not ends_open(lines + "]\nall is said\n")
 
 
 def test_mask_hides_values_and_keeps_names():
@@ -118,7 +141,7 @@ def test_mask_hides_values_and_keeps_names():
 
 
 def test_mask_makes_any_depth_renderable():
-    value = {"token": "12345678"}
+    value = {"token": "45678945"}
     for _ in range(10_000):
         value = {"a": [value]}
     assert not has_digit(json.dumps(mask(value)))

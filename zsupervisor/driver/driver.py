@@ -122,8 +122,11 @@ class Driver:
 
     def _fail_startup(self, error: AttemptError) -> None:
         if error.code == "unsupported_config_isolation":
-            advice = " Use --profile with a `provider_config` on desktop 3.12.3 or later."
-            self._screen.tell("[driver] UNSUPPORTED_CONFIG_ISOLATION: {}" + advice, error.message)
+            self._screen.tell(
+                "[driver] UNSUPPORTED_CONFIG_ISOLATION: this ZCode does not take {}, and nothing"
+                " was sent. Use --profile with a `provider_config`, on desktop 3.12.3 or later",
+                "--settings" if self._worker.plan.profile.settings else "a private provider file",
+            )
             self._fail(Exit.UNSUPPORTED_ISOLATION)
         elif isinstance(self._worker.session.peer.failure, PeerLost):
             self._lose_child(error.message)

@@ -17,6 +17,8 @@ JSON_LIMIT = 1024 * 1024  # a structure takes thirty times its size in memory
 
 _STDOUT = 1
 _MARKER = re.compile(r"\[(?=(?:driver|session|tool|notify|status|model)\])", re.IGNORECASE)
+# `printable` would spell these as \x9b, which is not JSON.
+_JSON_CONTROLS = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
 _ROOM = LINE_WIDTH - len("[model] ")
 _ROW = re.compile(rf".{{1,{_ROOM}}}\Z|.{{1,{_ROOM - 1}}} |.{{{_ROOM}}}")
 
@@ -55,7 +57,7 @@ class Screen:
 
     def status(self, facts: dict[str, object]) -> None:
         shown = {name: self.scrub(v) if isinstance(v, str) else v for name, v in facts.items()}
-        self._add(f"[status] {_disarm(json.dumps(shown, ensure_ascii=False))}")
+        self._add(f"[status] {_disarm(_as_json(shown))}")
 
     def quote_model(self, text: str) -> None:
         """Long lines are folded, not cut: they are what the user is here for."""
@@ -95,8 +97,12 @@ def masked(text: str) -> str | None:
     """`text` with its structure masked, if it is JSON that we can afford to look into."""
     with suppress(ValueError, RecursionError):
         if len(text) <= JSON_LIMIT:
-            return json.dumps(mask(json.loads(text)), ensure_ascii=False)
+            return _as_json(mask(json.loads(text)))
     return None
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False).translate(_JSON_CONTROLS)
 
 
 def _disarm(text: str) -> str:

@@ -55,6 +55,16 @@ def event_bytes(event: Event) -> int:
     return len(msgspec.json.encode(event)) + _SEQ_BYTES
 
 
+def shed_details(event: Event) -> Event:
+    """For an event that is too large: the same without its largest details, and saying so."""
+    details = dict(event.details or {})
+    by_size = sorted(details, key=lambda key: len(msgspec.json.encode(details[key])))
+    while event_bytes(event) > EVENT_BYTES:
+        del details[by_size.pop()]
+        event = msgspec.structs.replace(event, details=details | {"truncated": True})
+    return event
+
+
 def merge_output(events: Iterable[Event]) -> list[Event]:
     """The summary view: each run of `model_output` events becomes one."""
     merged: list[Event] = []

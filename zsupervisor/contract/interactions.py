@@ -93,6 +93,7 @@ def fault_in_copy(original: Record, copy: bytes) -> str | None:
         (legacy or stated == actual)
         and actual == (original.params_bytes, original.params_sha256)
         and (found.request_id, found.method) == (original.request_id, original.method)
+        and found.state == original.state
     )
     return None if intact else "interaction_record_mismatch"
 
@@ -129,7 +130,6 @@ def request_event(task_id: str, record: Record, summary: str, file: str) -> Even
         "tool_name": _cut(params.get("toolName"), 200),
         "reason": reason,
         "reason_preview_truncated": reason != params.get("reason") or None,
-        "input_preview": clip_bytes(compact(given).decode(), 20_000),
         "input_bytes": len(compact(given)),
         "full_request": {
             "task_id": task_id,
@@ -140,16 +140,17 @@ def request_event(task_id: str, record: Record, summary: str, file: str) -> Even
         },
     }
     if not (isinstance(given, dict) and "questions" in given):
-        preview["questions_preview"] = _cut(params.get("questions"), 4_000)
+        preview["questions_preview"] = _json_preview(params.get("questions"), 4_000)
     for key in ("options", "schema"):
         if len(compact(params.get(key))) <= 4_000:
             preview[key] = params.get(key)
         else:
-            preview[f"{key}_preview"] = _cut(params[key], 4_000)
-    event = new_event("interaction_requested", summary, **identity, **preview)
-    if event_bytes(event) > EVENT_BYTES:  # text that is mostly quotes doubles when it is escaped
-        preview["input_preview"] = clip_bytes(preview["input_preview"], 8_000)
+            preview[f"{key}_preview"] = _json_preview(params[key], 4_000)
+    for limit in 20_000, 4_000:  # text that is mostly quotes doubles when it is escaped
+        preview["input_preview"] = _json_preview(given, limit) or "null"
         event = new_event("interaction_requested", summary, **identity, **preview)
+        if event_bytes(event) <= EVENT_BYTES:
+            break
     return event
 
 
@@ -193,6 +194,10 @@ def _texts(params: Params, key: str, field: str) -> Iterator[str]:
 
 def _text(value: object) -> str:
     return value if isinstance(value, str) else compact(value).decode()
+
+
+def _json_preview(value: object, limit: int) -> str | None:
+    return None if value is None else clip_bytes(compact(value).decode(), limit)
 
 
 def _cut(value: object, limit: int) -> str | None:

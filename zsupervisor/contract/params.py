@@ -1,6 +1,6 @@
 """The parameters of every operation but submit and continue, which are in `task`."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -9,6 +9,7 @@ from .status import TaskStatus
 from .task import SOCKET_ONLY, Input, Model, Output, ProfileName, TaskId, ViaHost, doc
 
 _Count = Annotated[int, Meta(ge=0, le=2**53 - 1)]
+_FIRST_TIME, _LAST_TIME = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
 class Nothing(Input):
@@ -84,6 +85,10 @@ class ListQuery(Input):
         doc("The `next_cursor` of the previous page."),
     ] = None
     profile: Annotated[str | None, SOCKET_ONLY] = None
+
+    def __post_init__(self) -> None:
+        if self.since and not _FIRST_TIME <= self.since <= _LAST_TIME:
+            raise ValueError("since: in UTC, the year must be 1 to 9999")
 
 
 class OneProfile(Input):

@@ -12,7 +12,7 @@ from .errors import AttemptError
 from .result import AgentReport
 
 SCAN_LIMIT = 400_000
-_STRUCTURE = re.compile(r'\\.|[{}"]', re.DOTALL)
+_STRUCTURE = re.compile(r'\\[\\"]|[{}"]')  # only these two escapes could hide a string's end
 
 
 class InvalidReport(AttemptError):

@@ -74,7 +74,8 @@ class Attempt:
             result = self._outcome()
             if self._worker and self._model:
                 await self._verify(self._worker, result)
-                await self._worker.session.publish_status(self.task.task_id, result.status)
+                status = result.status if self._cleanup().verified else "failed"
+                await self._worker.session.publish_status(self.task.task_id, status)
         await trio.to_thread.run_sync(remove_tree, self._folders.scratch)
         return Ending(result, self._cleanup(), self._fault(result), await self.read_log())
 

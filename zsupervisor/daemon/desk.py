@@ -64,7 +64,7 @@ class Desk:
         self, core: Core, task: Task, profile: Profile, mode: Mode, journal: Journal
     ) -> None:
         self.pending: dict[str, Case] = {}
-        self.went_unanswered = False
+        self.went_unanswered = False  # since the last reply
         self._core = core
         self._task = task
         self._profile = profile
@@ -131,13 +131,13 @@ class Desk:
                 raise Refusal("TASK_STATE", "the request was withdrawn before it got this answer")
             if answer.granted and case.kind == "plan":
                 self._planning = False
+            self.went_unanswered = False
             self._journal.emit("interaction_replied", "The agent has its answer", **case.names)
             self._settle(case, answer)
 
     def close(self) -> None:
         """Declines what still waits, and whatever is asked from now on."""
         self._open = False
-        self.went_unanswered |= bool(self.pending)
         for case in self._cases.values():
             self._settle(case, _ENDED)
 
@@ -172,7 +172,6 @@ class Desk:
             return self._give_up(case, str(fault))
         async with case.deciding:  # a reply that is being stored wins
             if case.answer is None:
-                self.went_unanswered = True
                 self._journal.emit("approval_timed_out", case.summary, **case.names)
                 self._settle(case, Answer(False, "Nobody answered in time."))
         return None
@@ -279,8 +278,9 @@ class Desk:
             case.answer = answer
             case.settled.set()
             case.waiting.cancel()
-            if self.pending.pop(case.record.request_id, None):
-                self._core.store.post(self._pending_list())
+        if self.pending.pop(case.record.request_id, None):
+            self.went_unanswered = True
+            self._core.store.post(self._pending_list())
 
     def _pending_list(self) -> Write:
         self._task.attempt.pending_requests = tuple(self.pending)

@@ -80,7 +80,8 @@ def conclude(task: Task, ending: Ending) -> list[Write]:
     attempt.result, attempt.cleanup = "committed", "verified" if cleanup.verified else "unverified"
     attempt.worker_pid, attempt.pending_requests = None, ()
     attempt.exit_code, attempt.summary = result.exit_code, headline(result.summary, 200)
-    result.finished_at, result.timing = attempt.finished_at, _timing(attempt)
+    result.started_at, result.finished_at = attempt.started_at, attempt.finished_at
+    result.timing = _timing(attempt)
     if result.error_code:
         attempt.error_code, attempt.error = result.error_code, result.issues[0]
         events.append(new_event("error", result.summary, error_code=result.error_code))
@@ -147,7 +148,7 @@ def _result(task: Task, status: TaskStatus, report: AgentReport) -> TaskResult:
         zcode_output="",
         exit_code=None,
         session_id=task.attempt.session_id,
-        started_at=task.attempt.started_at,
+        started_at=None,
         finished_at=None,
         verification=Verification(None, None, None, None, None),
     )

@@ -4,12 +4,14 @@ import trio
 
 from ..contract.events import (
     BULK_TYPES,
+    EVENT_BYTES,
     LOG_BYTES,
     RESERVED_BYTES,
     SUMMARY_LIMIT,
     Event,
     event_bytes,
     new_event,
+    shed_details,
 )
 from ..store.store import Store
 from ..store.writes import Write, add_event
@@ -76,8 +78,10 @@ class Journal:
                 self._post(new_event("event_log_full", "Further text and tool events are left out"))
 
     def _admit(self, event: Event) -> Write:
+        if (size := event_bytes(event)) > EVENT_BYTES:
+            return self._admit(shed_details(event))
         reserve = 0 if event.type in BULK_TYPES else RESERVED_BYTES - _ENDING_BYTES
-        total = self._bytes + event_bytes(event)
+        total = self._bytes + size
         if total > LOG_BYTES + reserve:
             raise LogFull
         self._bytes = total

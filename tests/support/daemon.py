@@ -62,6 +62,11 @@ class Daemon:
         ours = self.sim_profile(**(profile or {}))
         self.config.write_text(tomli_w.dumps({**top, "profiles": profiles or {"sim": ours}}))
 
+    def reconfigure(self, **config):
+        """`configure`, for a daemon that is running."""
+        self.configure(**config)
+        self.call("daemon_reload")
+
     def sim_profile(self, **keys):
         profile = {"command": self.sim.command, "model": "sim/m1", "kill_timeout": 0.3, **keys}
         return {key: value for key, value in profile.items() if value is not None}
@@ -104,6 +109,11 @@ class Daemon:
         self._remote.sendall(b"%f\n" % seconds)
         assert self._remote.recv(1)
 
+    def settle(self):
+        """Returns once all that the daemon has noted by now can be read, by making a commit."""
+        model = self.call("default_model")["model"]
+        self.call("set_default_model" if model else "clear_default_model", **(model or {}))
+
     @property
     def log(self):
         return (self.root / "daemon.log").read_text()
@@ -120,6 +130,14 @@ class Daemon:
         with pytest.raises(Refusal) as refused:
             self.call(method, **params)
         return str(refused.value)
+
+    def code(self, method, /, **params):
+        """The code with which a call is refused, or None if it succeeds."""
+        try:
+            self.call(method, **params)
+        except Refusal as refusal:
+            return refusal.code
+        return None
 
     def cli(self, *arguments, **options):
         command = [sys.executable, "-m", "zsupervisor", *map(str, arguments)]
@@ -146,6 +164,15 @@ class Daemon:
 
     def submit(self, *steps, **fields):
         return self.call("task_submit", **self.task(*steps, **fields))["task_id"]
+
+    def begin(self, *steps, **fields):
+        """Submits a task, and returns its id once its turn has started."""
+        task_id = self.submit(*steps, **fields)
+        self.event(task_id, "turn_started", 2)  # the first only says that the prompt was taken
+        return task_id
+
+    def cancel(self, task_id, **fields):
+        return self.call("task_cancel", task_id=task_id, **fields)
 
     def proceed(self, task_id, *steps, **fields):
         """Continues a task, with `steps` for its next turn."""
@@ -187,6 +214,13 @@ class Daemon:
             page = self.call("task_events", task_id=task_id, after_seq=page["next_seq"], limit=200)
             found += page["events"]
         return [event for event in found if type in (None, event["type"])]
+
+    def types(self, task_id):
+        """The types of its events so far."""
+        return [event["type"] for event in self.events(task_id)]
+
+    def details(self, task_id, type, count=1):
+        return self.event(task_id, type, count)["details"]
 
     def event(self, task_id, type, count=1):
         """Waits for the task's `count`th event of this type."""

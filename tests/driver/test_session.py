@@ -14,7 +14,6 @@ from tests.support.simulator import (
     notify,
     refuse,
     request,
-    silence,
     wait_for,
     write,
 )
@@ -70,16 +69,6 @@ def test_refusals_are_reported_and_the_session_goes_on(rig):
         "[driver] send ✓ accepted=True",
         "[driver] close ✓",
     ]
-
-
-def test_a_prompt_without_a_reply_is_not_sent_again(rig):
-    rig.configure(faults=silence("session/send"))
-    driver = rig.with_settings().ready().type("one", "two")
-    rig.sim.wait("received", 4)
-    driver.quits()
-    assert rig.sim.prompts == ["one"]
-    driver.wait("[driver] send ✗ unconfirmed: ")
-    driver.wait("[driver] dropped 1 queued input(s)")
 
 
 async def test_silence_holds_the_queue_up_only_for_a_time(autojump_clock):

@@ -11,6 +11,7 @@ import pytest
 from tests.driver.rig import DRIVE
 from tests.support.processes import is_alive, parent_of, running_in, wait_until
 from tests.support.simulator import (
+    Simulator,
     crash,
     frame,
     hang,
@@ -37,7 +38,12 @@ def test_a_signal_closes_the_session_once_and_sweeps(rig, number):
     driver.wait("[driver] dropped 1 queued input(s)")
 
 
-def test_an_unconfirmed_quit_exits_70_and_kills_what_resists(rig):
+def test_quit_ends_a_child_that_answers_nothing_or_resists(rig):
+    # Two at once, because each takes three seconds.
+    mute = Simulator(rig.folder, "mute", accept_settings=True, faults=silence("session/send"))
+    unanswered = rig.with_settings("--bin", mute.executable(rig.folder / "mute")).ready()
+    unanswered.type("one", "two", "/quit")
+
     rig.configure(faults=silence("session/close"), ignore=["EOF", "SIGTERM"])
     driver = rig.with_settings("--close-timeout", 0).ready().type(rig.prompt(stubborn()))
     orphan = rig.sim.wait("spawn")["child"]
@@ -48,6 +54,10 @@ def test_an_unconfirmed_quit_exits_70_and_kills_what_resists(rig):
     assert "SIGTERM" in [record["cause"] for record in rig.sim.records("shutdown")]
     assert not is_alive(orphan)
     assert not is_alive(rig.sim.starts[0]["pid"])
+
+    unanswered.exits(0).wait("[driver] send ✗ unconfirmed: ")
+    unanswered.wait("[driver] dropped 1 queued input(s)")
+    assert mute.prompts == ["one"]
 
 
 @pytest.mark.parametrize(("quit", "code"), [(["/quit"], 70), ([], 0)])

@@ -26,6 +26,7 @@ _NAMESPACES = ["unshare", "--mount", "--cgroup", "--net"]
 _JOIN = 'echo $$ > "$0/cgroup.procs" && exec setpriv --pdeathsig TERM "$@"'
 _BOOT = """
 set -e
+mount -t tmpfs none /sys/fs/cgroup  # the kernel will not mount cgroup2 right on top of itself
 mount -t cgroup2 none /sys/fs/cgroup
 mount -t tmpfs none /run
 mount -t tmpfs none /var/log
@@ -35,7 +36,7 @@ printf '[Journal]\\nStorage=volatile\\nReadKMsg=no\\nAudit=no\\nForwardToWall=no
     > /run/systemd/journald.conf.d/private.conf
 setpriv --pdeathsig TERM "$0-journald" &
 until [ -S /run/systemd/journal/stdout ]; do kill -0 $!; sleep 0.01; done
-exec "$0" --user
+exec "$0" --user --log-target=journal
 """
 
 

@@ -77,6 +77,7 @@ def test_each_worker_has_a_cgroup_and_nothing_else_of_systemds(service):
 
 def test_memory_max_is_enforced_or_an_error(login):
     login.configure(profile={"memory_max": "100M", "mode": "yolo"})
+    login.override("MemorySwapMax=0")
     login.cli("service", "install")
     login.systemctl("restart", SERVICE)
     login.systemctl("reload", SERVICE)

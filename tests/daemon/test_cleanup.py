@@ -108,8 +108,9 @@ def outwait_the_sweep(daemon):
 
 
 def test_a_late_clean_up_keeps_the_report_and_is_verified_when_a_task_needs_it(daemon, tmp_path):
-    daemon.reconfigure(profile={"kill_timeout": 100})
-    task_id = daemon.submit(stubborn(), report(summary="Done"), workspace=tmp_path)
+    daemon.reconfigure(profile={"kill_timeout": 100, "run_tests": True})
+    steps = stubborn(), report(summary="Done")
+    task_id = daemon.submit(*steps, workspace=tmp_path, test_commands=["true"])
     survivor = daemon.sim.wait("spawn")["child"]
     runtime, keeper = daemon.sim.starts[0]["pid"], parent_of(survivor)
     outwait_the_sweep(daemon)
@@ -117,10 +118,21 @@ def test_a_late_clean_up_keeps_the_report_and_is_verified_when_a_task_needs_it(d
     result = daemon.finish(task_id)
     assert (result["error_code"], result["needs_master_decision"]) == ("cleanup_failed", True)
     assert result["report_candidate"]["summary"] == "Done"
+    assert result["verification"]["tests"] is None
     assert daemon.details(task_id, "cleanup_unverified") == {"pid": runtime}
     assert daemon.call("task_feedback", task_id=task_id)["result"] is None
     wait_until(lambda: not is_alive(keeper))
     assert daemon.run(workspace=tmp_path)["status"] == "completed"
+    assert daemon.status(task_id)["observation"]["cleanup"] == "verified"
+
+
+def test_a_new_daemon_looks_again_at_what_was_unverified(daemon):
+    daemon.reconfigure(profile={"kill_timeout": 100})
+    task_id = daemon.submit(stubborn())
+    daemon.sim.wait("spawn")
+    outwait_the_sweep(daemon)
+    assert daemon.finish(task_id)["error_code"] == "cleanup_failed"
+    daemon.restart()
     assert daemon.status(task_id)["observation"]["cleanup"] == "verified"
 
 

@@ -105,7 +105,14 @@ def test_a_long_poll_ends_at_its_limit_or_on_the_first_event(daemon, gate):
         daemon.settle()
         gate.touch()
         assert poll.receive()["events"][0]["type"] == "model_output_started"
-    assert daemon.event(task_id, "model_output")["summary"] == "Hello"  # while the turn goes on
+
+
+def test_text_is_stored_within_50_ms(daemon):
+    task_id = daemon.submit(text("Hello"), hang())
+    daemon.event(task_id, "model_output_started")
+    daemon.jump(0.05)
+    daemon.settle()
+    assert [event["summary"] for event in daemon.events(task_id, "model_output")] == ["Hello"]
 
 
 def test_a_long_poll_past_the_end_returns_when_the_task_ends(daemon):

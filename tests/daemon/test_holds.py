@@ -106,8 +106,13 @@ def test_three_timeouts_on_an_unanswered_approval_hold_the_queue(daemon):
 
 
 def test_timeouts_after_an_answer_cause_no_hold(daemon):
-    *slow, last = queue(daemon, *[[shell("true"), hang()]] * 3, [])
+    daemon.reconfigure(profile={"max_workers": 1, "approval_timeout": 600})
+    *slow, last = queue(daemon, *[[shell("true"), shell("true"), hang()]] * 3, [])
     for task_id in slow:
+        daemon.request(task_id)
+        daemon.settle()
+        daemon.jump(600)
+        daemon.event(task_id, "interaction_requested", 2)
         daemon.reply(task_id, "deny")
         daemon.jump(3_600)
     assert daemon.finish(last)["status"] == "completed"
@@ -118,10 +123,18 @@ def test_a_success_starts_the_count_again(daemon):
     assert daemon.finish(last)["status"] == "completed"
 
 
-def test_resume_starts_the_count_again(daemon):
-    *_, fourth, last = queue(daemon, *[[BAD_KEY]] * 4, [])
+def test_a_cancellation_does_not(daemon):
+    *_, cancelled, _, last = queue(daemon, [BAD_KEY], [BAD_KEY], [hang()], [BAD_KEY], [])
+    daemon.event(cancelled, "turn_started")
+    daemon.cancel(cancelled)
+    assert is_held(daemon, last)
+
+
+@pytest.mark.parametrize("how", ["resume", "continue"])
+def test_lifting_a_hold_starts_the_count_again(daemon, how):
+    *_, third, fourth, last = queue(daemon, *[[BAD_KEY]] * 4, [])
     assert is_held(daemon, fourth)
-    daemon.call("daemon_resume")
+    daemon.call("daemon_resume") if how == "resume" else daemon.proceed(third, BAD_KEY)
     assert daemon.finish(last)["status"] == "completed"
 
 

@@ -293,11 +293,14 @@ def test_standing_rules_answer_what_they_cover_and_each_use_is_an_event(daemon):
 
 
 def test_no_rule_covers_the_daemons_own_files(daemon):
-    daemon.reconfigure(profile={"approve": [{"tool": "Write", "paths": ["**"]}]})
-    steps = write("plain"), write("config.toml"), write("state/new")
-    task_id = daemon.submit(*steps, workspace=daemon.root)
-    daemon.reply(task_id, "deny")
-    daemon.reply(task_id, "deny")
+    (daemon.root / "keys").touch()
+    daemon.reconfigure(
+        profile={"approve": [{"tool": "Write", "paths": ["**"]}], "env_file": "keys"}
+    )
+    ours = write("config.toml"), write("state/new"), write("keys")
+    task_id = daemon.submit(write("plain"), *ours, workspace=daemon.root)
+    for _ in ours:
+        daemon.reply(task_id, "deny")
     assert daemon.finish(task_id)["files_changed"] == ["plain"]
 
 

@@ -1,5 +1,8 @@
 """What the daemon sees for itself: changed files, the patch, and the tests that it runs."""
 
+import os
+import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -61,6 +64,22 @@ def test_three_lies_are_shown_and_the_status_stands(daemon, repository):
     }
 
 
+def test_no_prompt_is_sent_before_the_tree_has_been_seen(
+    start_daemon, repository, tmp_path_factory
+):
+    slow = tmp_path_factory.mktemp("bin") / "git"
+    wait = f"until test -f {slow}.go; do sleep 0.01; done"
+    slow.write_text(f'#!/bin/sh\n{wait}\nexec {shutil.which("git")} "$@"\n')
+    slow.chmod(0o755)
+    daemon = start_daemon(env={"PATH": f"{slow.parent}:{os.environ['PATH']}"})
+    task_id = daemon.submit(write("a", ask=False), workspace=repository)
+    daemon.event(task_id, "desktop_task_index_warning")  # the last step before the prompt
+    daemon.call("model_catalog", workspace=str(repository))  # takes longer than a prompt would
+    assert daemon.sim.prompts == []
+    slow.with_suffix(".go").touch()
+    assert daemon.finish(task_id)["verification"]["changed_files"] == ["a"]
+
+
 def test_each_attempt_has_its_own_patch(daemon, repository):
     task_id = daemon.run(write("a", content="first\n"), workspace=repository)["task_id"]
     daemon.proceed(task_id, write("b", content="second\n"))
@@ -97,7 +116,7 @@ def test_nothing_is_checked_outside_git_and_without_run_tests(daemon, tmp_path):
 
 def test_tests_are_contained_and_their_tail_is_bounded_and_redacted(daemon, tmp_path):
     commands = [
-        f'setsid sh -c "{SLEEPER.replace("$", chr(92) + "$")}" & until test -f pid; do :; done',
+        f"setsid sh -c {shlex.quote(SLEEPER)} & until test -f pid; do sleep 0.01; done",
         "seq 50000; printf '%050000d\\n' 0; echo $A_KEY Bearer abcdef123456 >&2; exit 3",
         'cat; test -z "$ZSUPERVISOR_SOCKET"',
         "true\0",

@@ -245,7 +245,7 @@ def test_granting_checks_the_record_again(daemon):
     with file.open("r+b", buffering=0) as unclosed:  # so that the change is not announced
         unclosed.write(file.read_bytes().replace(b"aaaa", b"bbbb"))
         assert code(daemon, task_id, "allow") == "TASK_STATE"
-    daemon.finish(task_id)
+    daemon.event(task_id, "task_finished")
     assert decisions(daemon) == ["deny"]
 
 

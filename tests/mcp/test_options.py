@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.support.simulator import report, write
 from zsupervisor.paths import Locations, SetupError
 
 
@@ -35,6 +36,15 @@ def test_continuing_the_users_own_task_raises_nothing(site, host, privilege):
     task_id = site.run(**privilege)["task_id"]
     refusal = host.refusal("zcode_continue", task_id=task_id, feedback="Now for me")
     assert refusal.startswith("FORBIDDEN")
+
+
+def test_a_task_of_a_profile_that_was_not_allowed_is_not_the_hosts_to_steer(site, host):
+    task_id = site.submit(write("a.txt"), report(), profile="spare")
+    ids = {"task_id": task_id, "request_id": site.request(task_id)}
+    assert host.refusal("zcode_interaction_reply", **ids, decision="allow").startswith("FORBIDDEN")
+    assert host.refusal("zcode_cancel", task_id=task_id).startswith("FORBIDDEN")
+    site.reply(task_id, "deny")
+    assert site.finish(task_id)["status"] == "completed"
 
 
 def test_continuing_does_not_escape_a_mode_that_the_environment_lowered(site, tuned_host):

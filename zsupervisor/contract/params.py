@@ -28,6 +28,7 @@ class OneAttempt(Input):
 class Cancellation(Input):
     task_id: TaskId
     force: Annotated[bool, SOCKET_ONLY] = False  # release a directory without proof
+    host: ViaHost = None
 
 
 class EventQuery(Input):
@@ -57,6 +58,7 @@ class Reply(Input):
     reason: Annotated[
         Annotated[str, Meta(max_length=2_000)] | None, doc("Told to the agent with a denial.")
     ] = None
+    host: ViaHost = None
 
 
 class Replied(Output):

@@ -42,12 +42,16 @@ class Core:
                 f"there is no profile {name!r:.80}; use one of {', '.join(profiles)},"
                 " or run `zsupervisor reload` if it is new",
             )
-        if host and name not in (default, *host.profiles):
+        self.check_offered(name, host)
+        return name, profiles[name]
+
+    def check_offered(self, name: str, host: HostOptions | None) -> None:
+        """Raises `Refusal` if an MCP host was not given this profile."""
+        if host and name not in (self.config.default_profile, *host.profiles):
             raise Refusal(
                 "FORBIDDEN",
                 f"the user has not offered the profile {name} over MCP (`mcp --allow-profile`)",
             )
-        return name, profiles[name]
 
     def stored_model(self, profile: str) -> Model | None:
         return self.store.read.setting(default_model_key(profile), Model)

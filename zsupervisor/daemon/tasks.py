@@ -112,6 +112,8 @@ class Tasks:
 
     async def cancel(self, request: Cancellation) -> Status:
         task_id = request.task_id
+        if request.host:
+            self._core.check_offered(self._store.read.task(task_id).profile, request.host)
         if attempt := self._scheduler.running.get(task_id):
             return await self._cancel_running(attempt, request)
         async with self._core.locks.for_call(task_id):
@@ -129,6 +131,7 @@ class Tasks:
     async def reply(self, reply: Reply) -> Replied:
         async with self._core.locks.for_call(reply.task_id):
             task = self._store.read.task(reply.task_id)
+            self._core.check_offered(task.profile, reply.host)
             if (attempt := self._scheduler.running.get(reply.task_id)) is None:
                 raise Refusal("TASK_STATE", f"{task.task_id} is {task.attempt.status}, not running")
             await attempt.desk.reply(reply)

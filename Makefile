@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test soak lint bench lock
 
 demo: .venv/installed
 	@$(BIN)/zsupervisor demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 4 --dist worksteal -q
+
+soak: .venv/installed-dev
+	SOAK=1 $(BIN)/pytest -q --capture=no tests/guarantees
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -117,7 +117,8 @@ def test_from_first_use_to_the_end(chromium, tmp_path, site, home):
         assert listening_ports(processes) == []
         engine = find_process(folder, "browser.engine")
         assert b"API_KEY" not in Path(f"/proc/{engine}/environ").read_bytes()
-        assert f"--user-data-dir={agent.scratch}/profile" in processes[main]
+        [profile] = agent.scratch.glob("*profile*")
+        assert f"--user-data-dir=/proc/self/cwd/{profile.name}" in processes[main]
         assert agent.scratch.stat().st_mode & 0o777 == 0o700
 
         # A browser that hangs holds up neither a command's answer nor the end.

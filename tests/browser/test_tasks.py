@@ -46,7 +46,7 @@ def browse_until_released(daemon, site, tmp_path, *steps, **fields):
 
 
 def profiles(daemon):
-    return list(daemon.state.glob("tasks/*/*/scratch/browser/profile"))
+    return list(daemon.state.glob("tasks/*/*/scratch/browser/*profile*"))
 
 
 def browser_events(daemon, task_id):

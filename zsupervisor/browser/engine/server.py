@@ -7,7 +7,6 @@ import asyncio
 import json
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,27 +16,11 @@ from ...wire.frames import FRAME_LIMIT
 from ..commands import AnyCommand, Command
 from ..rules import Failure, Payload, changes_state
 from .dispatch import run
+from .network import SWITCHES
 from .tabs import Tabs
 
 # Leaves room for the envelope and the fields that the daemon adds.
 RESULT_LIMIT = FRAME_LIMIT - 64 * 1024
-
-# Chromium bans port 1, and fails a request to it without a look-up or a connection.
-_NOWHERE = "https://off.invalid:1"
-_SWITCHES = (
-    "--disable-background-networking",
-    "--disable-domain-reliability",
-    "--no-pings",
-    # These services ignore the first switch, and the first of them reports each form to Google.
-    f"--autofill-server-url={_NOWHERE}",
-    f"--gaia-url={_NOWHERE}",
-    f"--gcm-checkin-url={_NOWHERE}",
-)
-# No switch keeps the spell checker from downloading a dictionary.
-_PREFERENCES = {
-    "browser": {"enable_spellchecking": False},
-    "spellcheck": {"dictionaries": [], "dictionary": ""},
-}
 
 
 async def serve() -> None:
@@ -81,25 +64,14 @@ async def serve() -> None:
 async def _launch(executable: str, sandbox: bool) -> Browser:
     """Playwright speaks to Chromium over a pair of pipes, so no debugging port is opened."""
     playwright = await async_playwright().start()
-    # This context is only the way to give preferences. Pages get another, which stores nothing.
-    context = await playwright.chromium.launch_persistent_context(
-        _create_profile(),
+    return await playwright.chromium.launch(
         executable_path=executable,
         headless=True,
         chromium_sandbox=sandbox,
-        args=_SWITCHES,
+        args=SWITCHES,
         handle_sigterm=False,
         timeout=0,
     )
-    assert context.browser
-    return context.browser
-
-
-def _create_profile() -> Path:
-    profile = Path("profile").absolute()
-    (profile / "Default").mkdir(parents=True, exist_ok=True)
-    (profile / "Default/Preferences").write_text(json.dumps(_PREFERENCES))
-    return profile
 
 
 def _explain_launch(executable: str, error: Error) -> str:

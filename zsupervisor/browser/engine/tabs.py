@@ -21,6 +21,7 @@ from playwright.async_api import (
 )
 
 from ..rules import COMMAND_LIMIT_S, Failure, Payload
+from .network import route_for_pages
 
 T = TypeVar("T")
 
@@ -162,7 +163,9 @@ class Tabs:
 
     @classmethod
     async def open(cls, browser: Browser) -> Self:
-        return cls(await browser.new_context(viewport=VIEWPORT, accept_downloads=False))
+        route = route_for_pages()
+        context = await browser.new_context(viewport=VIEWPORT, accept_downloads=False, proxy=route)
+        return cls(context)
 
     @property
     def all(self) -> list[Tab]:

@@ -174,3 +174,32 @@ def test_answers_may_fill_their_limits():
 def test_answers_that_break_a_rule_are_refused(answers):
     with pytest.raises(Refusal, match="TASK_INVALID"):
         accept(answers)
+
+
+@pytest.mark.parametrize(
+    ("given", "summary"),
+    [
+        ({"command": "echo a rm b"}, "Bash: echo a rm b"),
+        ({"command": "echo a\nrm b\n"}, r"Bash (2 lines): echo a\nrm b\n"),
+        ({"command": r"echo a\nrm b"}, r"Bash: echo a\nrm b"),
+        ({"command": "rm b\recho\ta\x1b[2K"}, r"Bash: rm b\recho\ta\x1b[2K"),
+        ({"command": "x" * 194}, "Bash: " + "x" * 194),
+        ({"command": "x" * 195}, "Bash: " + "x" * 193 + "…"),
+        ({"command": "x" * 999 + "\nrm b"}, "Bash (2 lines): " + "x" * 183 + "…"),
+        ({"command": "ls" + " " * 999 + "; rm b"}, "Bash: ls ; rm b"),
+        ({"file_path": "/a"}, "Bash: /a"),
+        ({"url": "a\nb"}, r'Bash: {"url":"a\nb"}'),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_summary_never_passes_one_command_off_as_another(given, summary):
+    assert rules.describe("permission", {"toolName": "Bash", "input": given}) == summary
+
+
+@pytest.mark.parametrize("key", ["input", "options", "schema", "questions"])
+def test_what_is_nested_more_than_64_deep_is_previewed(key):
+    deepest = json.loads('[{"a":' * 32 + "1" + "}]" * 32)
+    assert event_of(**{key: deepest})["details"][key] == deepest
+    details = event_of(**{key: [deepest]})["details"]
+    assert key not in details
+    assert json.loads(details[f"{key}_preview"]) == [deepest]

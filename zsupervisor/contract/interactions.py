@@ -8,10 +8,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
+from ..terminal import printable
 from .errors import Refusal
 from .events import EVENT_BYTES, Event, event_bytes, new_event
 from .params import Reply
-from .text import clip_bytes, headline
+from .text import clip, clip_bytes, headline
 
 RequestKind = Literal["permission", "question", "plan"]
 Params = dict[str, Any]
@@ -20,6 +21,8 @@ PARAMS_BYTES = 1024 * 1024
 LEGACY_BYTES = 32_000
 ANSWER_CHARS = 4_000
 ANSWERS_BYTES = 16_000
+# JSON libraries refuse deep nesting (Codex's at 128 levels), and with it the whole page of events.
+SHOWN_DEPTH = 64
 
 _SHOWN = ("toolName", "reason", "input", "options", "schema", "questions")
 _KeptParams = msgspec.defstruct(
@@ -106,8 +109,12 @@ def describe(kind: RequestKind, params: Params) -> str:
         return headline("Question: " + " / ".join(_texts(params, "questions", "question")), 200)
     given = params.get("input")
     subject = isinstance(given, dict) and (given.get("command") or given.get("file_path"))
-    subject = subject if isinstance(subject, str) else _text(given)[:200]
-    return headline(f"{_text(params.get('toolName', 'tool'))}: {subject}", 200)
+    subject = subject if isinstance(subject, str) else _text(given)
+    tool = clip(_text(params.get("toolName", "tool")), 80)
+    # A shell runs each line. The count comes first, where no cut can take it away.
+    if breaks := subject.rstrip("\n").count("\n"):
+        tool += f" ({breaks + 1:,} lines)"
+    return headline(printable(f"{tool}: {subject}"), 200)
 
 
 def request_event(task_id: str, record: Record, summary: str, file: str) -> Event:
@@ -121,7 +128,7 @@ def request_event(task_id: str, record: Record, summary: str, file: str) -> Even
     }
     whole = {key: params.get(key) for key in _SHOWN}
     event = new_event("interaction_requested", summary, **identity, **whole)
-    if event_bytes(event) <= EVENT_BYTES:
+    if event_bytes(event) <= EVENT_BYTES and all(map(_is_shallow, whole.values())):
         return event
 
     given, reason = params.get("input"), _cut(params.get("reason"), 1_500)
@@ -142,7 +149,7 @@ def request_event(task_id: str, record: Record, summary: str, file: str) -> Even
     if not (isinstance(given, dict) and "questions" in given):
         preview["questions_preview"] = _json_preview(params.get("questions"), 4_000)
     for key in ("options", "schema"):
-        if len(compact(params.get(key))) <= 4_000:
+        if len(compact(params.get(key))) <= 4_000 and _is_shallow(params.get(key)):
             preview[key] = params.get(key)
         else:
             preview[f"{key}_preview"] = _json_preview(params[key], 4_000)
@@ -190,6 +197,13 @@ def _texts(params: Params, key: str, field: str) -> Iterator[str]:
         with suppress(KeyError, TypeError):
             if isinstance(text := item[field], str):
                 yield text
+
+
+def _is_shallow(value: object, levels: int = SHOWN_DEPTH) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    children = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_is_shallow(child, levels - 1) for child in children)
 
 
 def _text(value: object) -> str:

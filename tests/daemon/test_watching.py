@@ -73,6 +73,17 @@ def test_an_open_tool_call_is_never_stalled(daemon):
     assert activity(daemon, task_id)[0] == "executing"
 
 
+def test_the_daemons_own_long_test_is_no_stall(daemon):
+    daemon.reconfigure(profile={"run_tests": True})
+    task_id = daemon.submit(test_commands=["exec sleep 100"])
+    daemon.event(task_id, "test_started")
+    daemon.jump(1_000)
+    assert activity(daemon, task_id) == ("executing", "executor_alive_no_fresh_heartbeat")
+    seen = daemon.status(task_id)["observation"]
+    assert (seen["runtime"]["state"], seen["evidence"]["heartbeat_age_ms"]) == ("exited", None)
+    assert (seen["result"], seen["cleanup"]) == ("checkpointed", "pending")
+
+
 def test_a_pending_request_says_who_is_awaited(daemon):
     task_id = daemon.submit(shell("true"), question("Why?"), plan("This"), hang())
     for awaited, decision in ("permission", "deny"), ("user", "decline"), ("user", "decline"):

@@ -20,8 +20,10 @@ class Pulse(Struct, frozen=True):
     waiting_for: Literal["permission", "user"] | None
 
 
-def judge_activity(status: TaskStatus, pulse: Pulse | None) -> tuple[str, str]:
-    """The activity's code and reason."""
+def judge_activity(
+    status: TaskStatus, pulse: Pulse | None, *, alive: bool = True
+) -> tuple[str, str]:
+    """The activity's code and reason. `alive` is false while no child is running."""
     if status in TERMINAL:
         return "finalizing", "task_terminal"
     if status == "queued":
@@ -30,6 +32,8 @@ def judge_activity(status: TaskStatus, pulse: Pulse | None) -> tuple[str, str]:
         return "unknown", "no_heartbeat_evidence"
     if pulse.waiting_for:
         return f"waiting_for_{pulse.waiting_for}", "pending_interaction_request"
+    if pulse.has_child and not alive:  # the daemon is checking the work, which may take long
+        return "executing", "executor_alive_no_fresh_heartbeat"
     in_grace = pulse.age_s <= START_GRACE_S
     if pulse.quiet_s is None:
         if pulse.has_child:

@@ -33,7 +33,7 @@ def observe(task: Task, last: Event | None, pulse: Pulse | None, alive: bool) ->
     """`alive` says that the daemon's handle shows a running child: that is the heartbeat."""
     attempt, at = task.attempt, now()
     liveness = Liveness(*_liveness(task, alive), at)
-    activity = Activity(*judge_activity(attempt.status, pulse), at)
+    activity = Activity(*judge_activity(attempt.status, pulse, alive=alive), at)
     return Observation(
         schema_version=1,
         worker=liveness,

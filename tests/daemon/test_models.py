@@ -97,6 +97,19 @@ def test_the_catalog_is_cached_for_each_workspace_for_a_day(daemon, tmp_path):
     assert daemon.sim.prompts == []
 
 
+def test_a_full_cache_forgets_only_its_oldest_catalog(daemon):
+    def look(number):
+        workspace = str(daemon.workspace(f"catalog{number}"))
+        return daemon.call("model_catalog", workspace=workspace)["cache_status"]
+
+    look(0)
+    daemon.jump(24 * 3_600)
+    for number in range(1, 64):
+        look(number)
+    assert [look(0), look(1)] == ["refreshed", "fresh"]  # 0 only takes its own place
+    assert [look(64), look(0), look(2), look(1)] == ["refreshed", "fresh", "fresh", "refreshed"]
+
+
 def test_a_change_of_providers_outdates_the_catalog(daemon, tmp_path):
     file = tmp_path / "providers.json"
     daemon.reconfigure(profile={"provider_config": str(file)})

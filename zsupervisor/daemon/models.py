@@ -22,7 +22,7 @@ from .folders import remove_tree
 from .planning import resolve_directory
 
 CACHE_SECONDS = 24 * 3600
-_CACHED_CATALOGS = 64
+CACHED_CATALOGS = 64
 
 
 @dataclass
@@ -62,9 +62,7 @@ class Models:
         )
         catalog.cache_status, catalog.cached_at = "refreshed", now()
         if catalog.account_provider_sync != "failed":
-            if len(self._cache) >= _CACHED_CATALOGS:
-                del self._cache[next(iter(self._cache))]
-            self._cache[key] = _Cached(catalog, settings, trio.current_time() + CACHE_SECONDS)
+            self._remember(key, _Cached(catalog, settings, trio.current_time() + CACHE_SECONDS))
         return catalog
 
     async def default(self, query: p.OneProfile) -> DefaultModel:
@@ -84,6 +82,11 @@ class Models:
         name, _ = self._core.choose_profile(query.profile, query.host)
         await self._core.store.commit(save_setting(default_model_key(name), model))
         return DefaultModel(model is not None, model)
+
+    def _remember(self, key: tuple[str, str], cached: _Cached) -> None:
+        self._cache[key] = cached
+        if len(self._cache) > CACHED_CATALOGS:
+            del self._cache[min(self._cache, key=lambda each: self._cache[each].expires)]
 
     async def _fetch(self, plan: Plan) -> Catalog:
         async with self._fetching:

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.simulator import report, write
+from tests.support.simulator import hang, write
 from zsupervisor.paths import Locations, SetupError
 
 
@@ -15,6 +15,9 @@ def test_fields_of_the_socket_are_refused(site, host):
     host.violation("zcode_task", **task, host=None)
     host.violation("zcode_default_model", host={"profiles": ["wild"]})
     host.violation("zcode_cancel", task_id="a", force=True)
+    host.violation("zcode_cancel", task_id="a", host=None)
+    reply = {"task_id": "a", "request_id": "1:a", "decision": "allow"}
+    host.violation("zcode_interaction_reply", **reply, host={"profiles": ["wild"]})
     assert host.refusal("zcode_status", task_id=task["task_id"]).startswith("TASK_NOT_FOUND")
 
 
@@ -38,13 +41,14 @@ def test_continuing_the_users_own_task_raises_nothing(site, host, privilege):
     assert refusal.startswith("FORBIDDEN")
 
 
-def test_a_task_of_a_profile_that_was_not_allowed_is_not_the_hosts_to_steer(site, host):
-    task_id = site.submit(write("a.txt"), report(), profile="spare")
+def test_a_host_steers_only_tasks_of_the_profiles_that_it_was_allowed(site, host, tuned_host):
+    task_id = site.submit(write("a.txt"), hang(), profile="spare")
     ids = {"task_id": task_id, "request_id": site.request(task_id)}
     assert host.refusal("zcode_interaction_reply", **ids, decision="allow").startswith("FORBIDDEN")
     assert host.refusal("zcode_cancel", task_id=task_id).startswith("FORBIDDEN")
-    site.reply(task_id, "deny")
-    assert site.finish(task_id)["status"] == "completed"
+    assert host.wait(task_id)["pending_requests"] == [ids["request_id"]]
+    tuned_host.call("zcode_interaction_reply", **ids, decision="deny")
+    assert tuned_host.call("zcode_cancel", task_id=task_id)["status"] == "cancelled"
 
 
 def test_continuing_does_not_escape_a_mode_that_the_environment_lowered(site, tuned_host):
@@ -92,7 +96,6 @@ def test_the_environment_is_no_part_of_a_tasks_identity(site, host, tuned_host):
         ("TIMEOUT_MS", "1h"),
         ("DEFAULT_PROVIDER_ID", "sim"),
         ("DEFAULT_MODEL_ID", "m1"),
-        ("DEFAULT_REASONING_LEVEL", "low"),
     ],
 )
 def test_a_bad_variable_is_a_setup_error(own_site, monkeypatch, name, value):
@@ -112,3 +115,9 @@ def test_a_bad_variable_gets_one_line_and_starts_nothing(own_site):
     [line] = done.stderr.splitlines()
     assert "ZCODE_BRIDGE_MODE is 'fast'; set it to one of plan, build, edit, yolo" in line
     assert own_site.daemon_pid() is None
+
+
+def test_a_reasoning_level_without_a_model_is_only_a_warning(site):
+    host = site.host(ZCODE_BRIDGE_DEFAULT_REASONING_LEVEL="low")
+    assert host.run(site.task())["model"]["effective_reasoning_level"] == "high"
+    assert "ZCODE_BRIDGE_DEFAULT_REASONING_LEVEL is unused" in host.stderr

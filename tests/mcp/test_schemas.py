@@ -93,7 +93,12 @@ def test_a_missing_key_is_named(host, key):
 LIMITS = [
     ("zcode_task", "task_id", ["a", "A" * 64, "0_-"], ["", "A" * 65, "-a", "a/b", "é", 7]),
     ("zcode_task", "objective", ["."], ["", " \n"]),
-    ("zcode_task", "timeout_ms", [60_000, 14_400_000], [59_999, 14_400_001, "60000", 60_000.5]),
+    (
+        "zcode_task",
+        "timeout_ms",
+        [60_000, 14_400_000, 6e4],
+        [59_999, 14_400_001, "60000", 60_000.5],
+    ),
     ("zcode_task", "requirements", [[""]], ["x", [1], None]),
     (
         "zcode_task",
@@ -103,8 +108,8 @@ LIMITS = [
     ),
     ("zcode_continue", "feedback", ["."], [" "]),
     ("zcode_continue", "operation_id", ["x", "x" * 128], ["", "x" * 129]),
-    ("zcode_events", "after_seq", [0, 2**53 - 1], [-1, 2**53]),
-    ("zcode_events", "limit", [1, 200], [0, 201, True]),
+    ("zcode_events", "after_seq", [0, 2**53 - 1], [-1, 2**53, 1e300]),
+    ("zcode_events", "limit", [1, 200, 200.0], [0, 201, 201.0, True]),
     ("zcode_events", "wait_ms", [0, 25_000], [-1, 25_001]),
     ("zcode_events", "view", ["raw", "summary"], ["full"]),
     ("zcode_events", "max_bytes", [1_024, 33_554_432], [1_023, 33_554_433]),

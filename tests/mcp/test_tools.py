@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tests.support.simulator import hang, question, report, script, text, wait_for, write
+from tests.support.simulator import hang, question, report, script, text, tool, wait_for, write
 from zsupervisor.contract.operations import WAIT
 from zsupervisor.contract.task import HostOptions
 
@@ -59,6 +59,15 @@ def test_answering_a_question_and_cancelling(site, host):
     assert "observation" not in status
     assert host.call("zcode_result", task_id=task_id)["status"] == "cancelled"
     assert host.refusal("zcode_cancel", task_id=task_id).startswith("TASK_STATE")
+
+
+def test_a_deeply_nested_request_leaves_the_events_readable(site, host):
+    given = json.loads("[" * 300 + "]" * 300)
+    task_id = site.submit(tool("Odd", input=given, ask=True))
+    site.request(task_id)
+    file = host.details(task_id, "interaction_requested")["full_request"]["file"]
+    assert json.loads(Path(file).read_text())["params"]["input"] == given
+    site.cancel(task_id)
 
 
 def test_a_wait_blocks_no_other_call_and_may_be_cancelled(site, host):
@@ -144,6 +153,7 @@ def test_the_progress_probe(tuned_host):
         assert outcome["experiment"] == "mcp-progress-display"
         return outcome["progress_token_received"], outcome["notifications_sent"]
 
+    tuned_host.violation("zcode_progress_probe", steps=1)
     assert probe() == (False, 0)
     assert probe(_meta={"progressToken": 0}) == (True, 3)
     sent = [notification["params"] for notification in tuned_host.notifications]

@@ -1,5 +1,6 @@
 """What the user allowed this server, and the defaults that its environment sets."""
 
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from ..contract.task import MODES, HostOptions, Mode, Model, TimeoutMs
 from ..paths import SetupError
 
 _PREFIX = "ZCODE_BRIDGE_"
+
+logger = logging.getLogger(__name__)
 
 
 def read_host_options(allowed_profiles: Sequence[str]) -> HostOptions:
@@ -40,9 +43,11 @@ def _model() -> Model | None:
     level = _text("DEFAULT_REASONING_LEVEL")
     if provider and model:
         return Model(provider, model, level)
-    if provider or model or level:
+    if provider or model:
         raise SetupError(
             f"the default model is incomplete; set both {_PREFIX}DEFAULT_PROVIDER_ID and"
-            f" {_PREFIX}DEFAULT_MODEL_ID, or unset every {_PREFIX}DEFAULT_ variable"
+            f" {_PREFIX}DEFAULT_MODEL_ID, or neither"
         )
+    if level:  # codex-zcode-bridge starts with this, so we must too
+        logger.warning("zsupervisor: %sDEFAULT_REASONING_LEVEL is unused without a model", _PREFIX)
     return None

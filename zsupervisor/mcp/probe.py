@@ -8,7 +8,7 @@ from mcp.server.context import ServerRequestContext
 
 from ..contract.params import Nothing
 from .schemas import input_schema
-from .tools import as_content, as_json
+from .tools import as_content, as_json, refuse_unknown_keys
 
 _STEPS = 3
 
@@ -24,7 +24,10 @@ LISTING = types.Tool(
 )
 
 
-async def run_probe(context: ServerRequestContext[Any]) -> types.CallToolResult:
+async def run_probe(
+    context: ServerRequestContext[Any], arguments: dict[str, Any]
+) -> types.CallToolResult:
+    refuse_unknown_keys(LISTING, arguments)
     has_token = (context.meta or {}).get("progress_token") is not None
     steps = _STEPS if has_token else 0
     for step in range(1, steps + 1):

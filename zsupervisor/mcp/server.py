@@ -53,13 +53,13 @@ def _build_server(link: Link, host: HostOptions, progress_probe: bool) -> Server
     async def call_tool(
         context: ServerRequestContext[Any], request: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        if progress_probe and request.name == probe.LISTING.name:
-            return await probe.run_probe(context)
-        if (tool := tools.get(request.name)) is None:
-            raise MCPError(types.INVALID_PARAMS, f"there is no tool {request.name!r:.80}")
+        arguments = request.arguments or {}
         try:
-            params = tool.parse(request.arguments or {}, host)
-            return success(await link.call(tool.operation, params))
+            if progress_probe and request.name == probe.LISTING.name:
+                return await probe.run_probe(context, arguments)
+            if (tool := tools.get(request.name)) is None:
+                raise MCPError(types.INVALID_PARAMS, f"there is no tool {request.name!r:.80}")
+            return success(await link.call(tool.operation, tool.parse(arguments, host)))
         except InvalidArguments as error:
             return invalid(request.name, error)
         except Refusal as refusal:

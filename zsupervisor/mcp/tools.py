@@ -44,10 +44,8 @@ class Tool(Generic[P, R]):
             # codex-zcode-bridge's place in a log file. `after_seq` alone says as much here.
             arguments = {key: arguments[key] for key in arguments if key != "scan_cursor"}
         # The struct itself would take the fields that are for the socket only.
-        offered = self.listing.input_schema["properties"]
-        if unknown := [key for key in arguments if key not in offered]:
-            known = ", ".join(offered) or "none"
-            raise InvalidArguments(f"unknown key {unknown[0]!r:.80}; the keys are: {known}")
+        refuse_unknown_keys(self.listing, arguments)
+        arguments = {key: _as_json_schema_reads(value) for key, value in arguments.items()}
         try:
             params = msgspec.convert(arguments, self.operation.params)
         except msgspec.ValidationError as error:
@@ -56,6 +54,18 @@ class Tool(Generic[P, R]):
         if isinstance(params, WaitQuery):
             params.wait_ms = min(params.wait_ms, WAIT_CAP_MS)
         return replace(params, host=host) if hasattr(params, "host") else params
+
+
+def refuse_unknown_keys(listing: types.Tool, arguments: dict[str, Any]) -> None:
+    offered = listing.input_schema["properties"]
+    if unknown := [key for key in arguments if key not in offered]:
+        known = ", ".join(offered) or "none"
+        raise InvalidArguments(f"unknown key {unknown[0]!r:.80}; the keys are: {known}")
+
+
+def _as_json_schema_reads(value: object) -> object:
+    """To JSON Schema, and so to a host, 100.0 is an integer."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def success(result: Output) -> types.CallToolResult:

@@ -112,6 +112,21 @@ def test_a_default_that_cannot_load_falls_to_another_provider(start, home, defau
     assert host.sim.model_requests == [(f"{used}/m", f"key-{used}")]
 
 
+def test_an_incomplete_provider_file_counts_as_empty(start, home):
+    path = s.provider_file(home / ".zcode/v2/provider_config.json", "a/m")
+    path.write_text(path.read_text().replace("modelConfigRules", "misspelt"))
+    assert catalog(start().open()) == []
+
+
+def test_a_session_resumes_only_in_its_own_directory(start):
+    host = start()
+    host.turn()
+    host.call("session/close")
+    elsewhere = {"workspacePath": "/elsewhere", "workspaceKey": "/elsewhere"}
+    assert "lineage" in host.call("session/resume", workspace=elsewhere)["message"]
+    assert host.call("session/resume")["session"]["sessionId"] == host.session
+
+
 def test_a_plan_needs_the_right_push_and_a_key_for_each_request(start, tmp_path):
     model = f"{s.PLAN}/GLM-5.3"
     builtin = s.builtin_file(tmp_path / "builtin.json")

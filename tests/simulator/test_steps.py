@@ -131,6 +131,22 @@ def test_only_an_explicit_approval_ends_plan_mode(start, tmp_path, content, appr
     assert (tmp_path / "a.txt").exists() == approved
 
 
+@pytest.mark.parametrize(
+    ("reply", "goes_on"),
+    [
+        ({"action": "decline", "reason": "No"}, False),
+        ({"action": "accept"}, False),
+        ({"action": "accept", "content": {"answer": "Not so"}}, True),
+    ],
+)
+def test_a_refused_plan_ends_the_turn_unless_it_has_feedback(start, reply, goes_on):
+    host = start()
+    host.replies[USER_INPUT] = reply
+    host.open(mode="plan")
+    ended = host.turn(s.plan("Write a"))
+    assert (ended["resultType"], bool(ended["response"])) == ("success", goes_on)
+
+
 def test_later_steps_can_use_results(start):
     host = start()
     host.replies[USER_INPUT] = {"action": "accept", "content": {"answers": {"Which?": "B"}}}

@@ -115,7 +115,10 @@ def provider_file(path, *models, default=None):
         }
         for provider, ids in providers.items()
     ]
-    config = {"providerConfigRules": {"providerRules": rules}}
+    config = {
+        "providerConfigRules": {"providerRules": rules},
+        "modelConfigRules": {"providerModelRules": [], "manualProviderModelRules": []},
+    }
     if default:
         provider, _, model = default.partition("/")
         config["defaultModelSelection"] = {"providerId": provider, "modelId": model}

@@ -213,6 +213,15 @@ async def test_a_resumed_session_changes_mode_only_if_it_differs(rig, generation
     assert [record["session"] for record in rig.sim.records("prompt")] == [session] * 3
 
 
+@both_generations
+async def test_a_plan_approved_in_an_earlier_attempt_does_not_carry_over(rig, generation):
+    rig.sim.configure(generation=generation)
+    await rig.run(sim.plan("Do it"), sim.write("first"), mode="plan")
+    await rig.run(sim.write("second"), mode="plan", resume=rig.ready.session_id)
+    assert [path.name for path in rig.work.iterdir()] == ["first"]
+    assert [params["mode"] for params in rig.sim.params("session/setMode")] == ["plan"]
+
+
 async def test_a_failed_resume_never_becomes_a_fresh_session(rig):
     await rig.run()
     assert "session/resume" in await rig.refused(resume="sess_gone")

@@ -40,7 +40,24 @@ async def test_denials_reach_the_runtime(rig, reason):
     assert denial["decision"] == "deny"
     assert (reason or "denied") in denial["reason"]
     decline = {"action": "decline", "reason": reason} if reason else {"action": "decline"}
-    assert rig.sim.answers(USER_INPUT) == [decline] * 2
+    assert rig.sim.answers(USER_INPUT)[0] == decline
+
+
+@pytest.mark.parametrize("reason", [None, "Test it first", "approve"])
+async def test_a_refused_plan_is_heard_by_the_model_which_still_reports(rig, reason):
+    rig.host.answer = Answer(granted=False, reason=reason)
+    turn = await rig.run(sim.plan("Do it"), sim.write("file"), mode="plan")
+    assert json.loads(turn.responses[0])["issues"] == ["Write was denied."]
+    assert [request.kind for request in rig.host.requests] == ["plan"]  # so still planning
+    [reply] = rig.sim.answers(USER_INPUT)
+    assert (reason or "final answer") in reply["content"]["answer"]
+
+
+async def test_an_old_build_is_not_trusted_to_read_a_refusal_in_an_accept(rig):
+    rig.sim.configure(generation="old")
+    rig.host.answer = Answer(granted=False, reason="No")
+    await rig.run(sim.plan("Do it"), mode="plan")
+    assert rig.sim.answers(USER_INPUT) == [{"action": "decline", "reason": "No"}]
 
 
 async def test_only_a_plain_call_of_our_session_has_an_action(rig):

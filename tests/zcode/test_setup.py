@@ -151,6 +151,16 @@ async def test_a_bad_private_file_starts_nothing(rig, key, content, mode, words)
     assert rig.sim.starts == []
 
 
+@pytest.mark.parametrize(
+    "key", ["schemaVersion", "providerConfigRules", "modelConfigRules", "providerModelRules"]
+)
+async def test_a_provider_config_that_zcode_would_take_for_empty_is_named(rig, key):
+    path = sim.provider_file(rig.folder / "private.json", "mine/m")
+    path.write_text(path.read_text().replace(key, "misspelt"))
+    rig.profile["provider_config"] = str(path)
+    assert key in await rig.refused("provider_config_invalid", model="mine/m")
+
+
 async def test_a_private_file_must_be_a_file(rig):
     rig.profile["provider_config"] = str(path := rig.folder / "private")
     await rig.refused("provider_config_missing")
@@ -187,9 +197,26 @@ async def test_without_the_plan_key_nothing_goes_to_another_provider(rig, plan_k
 async def test_without_the_plan_key_headers_are_refused(rig):
     rig.sim.configure(models=[PLAN_MODEL, "a/GLM-5.3"])
     turn = await rig.run(model=PLAN_MODEL)
-    assert turn.error.code == "zcode_nonzero_exit"
+    assert (turn.error.code, turn.key_rejected) == ("zcode_nonzero_exit", True)
+    assert "`plan_key_file`" in turn.error.message
     assert [each["headersApplied"] for each in rig.sim.answers(HEADERS)] == [False]
     assert rig.sim.model_requests == []
+
+
+@pytest.mark.parametrize(
+    ("provider", "then", "key_rejected"),
+    [(sim.PLAN, [], True), (sim.PLAN, [sim.tool("Read")], False), ("account:other", [], False)],
+)
+async def test_a_failure_is_the_keys_if_the_models_last_request_got_none(
+    rig, plan_key, provider, then, key_rejected
+):
+    turn = await rig.run(
+        sim.request(HEADERS, params={"providerId": provider, "reason": "captcha-retry"}),
+        *then,
+        sim.fail({"type": "model_error", "code": "model_request_failed", "message": "No"}),
+        model=PLAN_MODEL,
+    )
+    assert turn.key_rejected == key_rejected
 
 
 async def test_a_failed_account_push_sends_no_prompt(rig, plan_key):

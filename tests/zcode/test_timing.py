@@ -16,6 +16,9 @@ UNAVAILABLE = "session_event_replay_unavailable"
 FAILED = {"error": {"code": -32603, "message": "No"}}
 EMPTY = {"result": {"events": []}}
 DONE = {"resultType": "success", "response": "done"}
+RESULT = {"inputSource": "background_task", "backgroundSource": "subagent"}
+STALL_REMINDER = {"inputSource": "background_task"}
+MESSAGE = {"inputSource": "subagent_message"}
 
 
 def job(status, id="job"):
@@ -159,11 +162,44 @@ async def test_a_finished_subagent_has_5_s_to_start_its_turn(
         assert runtime.turn is None
         runtime.emit("session.updated", job("completed"))
         await trio.sleep(gap)
-        runtime.emit("turn.started", {"inputSource": "background_task"}, live, turnId="t2")
+        runtime.emit("turn.started", RESULT, live, turnId="t2")
         runtime.emit("turn.completed", DONE | {"response": "repeated"}, live)
         runtime.emit("turn.completed", DONE, live, turnId="t2")
     assert runtime.turn.responses == ["done"] * (2 if gap < 5 else 1)
     assert trio.current_time() < 106
+
+
+async def background_turn(runtime, response, started):
+    await trio.sleep(1)
+    runtime.emit("turn.started", started, turnId=response)
+    runtime.emit("turn.completed", DONE | {"response": response}, turnId=response)
+    await trio.sleep(1)
+
+
+@pytest.mark.parametrize("interim", [STALL_REMINDER, MESSAGE])
+async def test_a_turn_about_a_running_subagent_is_not_its_result(
+    rig, runtime, autojump_clock, interim
+):
+    async with runtime.in_turn(rig):
+        runtime.emit("session.updated", job("running"))
+        runtime.emit("turn.completed", DONE)
+        await background_turn(runtime, "interim", interim)
+        runtime.emit("session.updated", job("completed"))
+        await background_turn(runtime, "final", RESULT)
+    assert runtime.turn.responses == ["done", "interim", "final"]
+    assert trio.current_time() == 4
+
+
+async def test_a_subagent_that_is_woken_again_hands_in_another_result(rig, runtime, autojump_clock):
+    async with runtime.in_turn(rig):
+        for status in "running", "completed", "completed", "running":
+            runtime.emit("session.updated", job(status))
+        runtime.emit("turn.completed", DONE | {"backgroundSubagentResultConsumed": True})
+        await trio.sleep(1)
+        runtime.emit("session.updated", job("completed"))
+        await background_turn(runtime, "final", RESULT)
+    assert runtime.turn.responses == ["done", "final"]
+    assert trio.current_time() == 3
 
 
 async def test_a_result_taken_within_the_turn_is_not_waited_for(rig, runtime, autojump_clock):

@@ -162,6 +162,13 @@ async def test_a_providers_details_go_only_to_the_private_log(rig, source, code,
         assert detail in rig.host.notes[-1]
 
 
+async def test_the_cause_under_a_general_message_is_logged(rig):
+    error = {"message": "Model request failed.", "underlyingErrorMessage": "ENOTFOUND llm.example"}
+    turn = await rig.run(sim.fail(error))
+    assert "ENOTFOUND llm.example" in rig.host.notes[-1]
+    assert "ENOTFOUND" not in rig.host.public + turn.error.message
+
+
 def is_quota(error):
     return classify(Raw(json.dumps(error).encode())).error.code == "zcode_usage_exhausted"
 

@@ -56,7 +56,8 @@ class Job:
         session = self._actor.session
         source = {"backgroundSource": self._state["taskKind"]}
         origin = {"workId": self._id, "title": self._state["toolName"], **source}
-        tags = {"inputSource": "background_task", "originMeta": origin, **source}
+        tags: Json = {"inputSource": "background_task", "inputId": new_id("input"), **source}
+        tags["originMeta"] = origin
         while True:
             self._actor.wait(lambda: session.turn is None)
             with session.peer.output:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from . import schema
 from .peer import Peer, RpcError
 from .values import Json, read_json
 
@@ -34,7 +35,7 @@ class Providers:
             elif self._old and os.path.exists(legacy):
                 self._load_settings(read_json(legacy))
             elif not self._old and os.path.exists(personal):
-                self._load_personal(read_json(personal).get("config", {}))
+                self._load_personal(read_json(personal))
             else:
                 models = BUILT_IN_MODELS
         self._keys |= dict.fromkeys(map(split, models or []))
@@ -51,7 +52,10 @@ class Providers:
             if name in providers:
                 self._keys[name, model] = providers[name].get("options", {}).get("apiKey")
 
-    def _load_personal(self, config: Json) -> None:
+    def _load_personal(self, file: Json) -> None:
+        if schema.flaw(file, schema.PROVIDER_FILE, "file"):
+            return  # ZCode, too, goes on as if the file were empty.
+        config = file["config"]
         for rule in provider_rules(config):
             provider = rule.get("config", {})
             if rule.get("enabled", True) and (key := provider.get("access", {}).get("apiKey")):

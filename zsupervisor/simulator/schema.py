@@ -32,6 +32,16 @@ TOOLING = {
     "toolDenylist?": [str],
 }
 
+PROVIDER_FILE = {
+    "schemaVersion": 1,
+    "config": {
+        "providerOrder?": [str],
+        "providerConfigRules": {"providerRules": [dict]},
+        "modelConfigRules": {"providerModelRules": list, "manualProviderModelRules": list},
+        "defaultModelSelection?": {"providerId": str, "modelId": str, "options?": dict},
+    },
+}
+
 ENVELOPE = (
     {"id?": ID, "method": str, "params?": object, "trace?": dict},
     {"id": ID, "result": object},

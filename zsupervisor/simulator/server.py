@@ -161,7 +161,10 @@ class Server:
             return session.snapshot(full_catalog=True)
         session = Session(self._peer, self._providers, params["sessionId"], None)
         session.load()
-        session.workspace = params.get("workspace", session.workspace)
+        asked = params.get("workspace", session.workspace)
+        if not self._peer.old and asked["workspacePath"] != session.workspace["workspacePath"]:
+            raise RpcError(-32603, "project.session-lineage-invalid")
+        session.workspace = asked
         resumed = {"directory": session.workspace["workspacePath"], "interruptedToolCount": 0}
         resumed |= {"messageCount": 0, "partCount": 0}
         session.emit({"type": "session.resumed", "payload": resumed})

@@ -19,6 +19,7 @@ from .values import Json, encode, expand, merge, new_id, read_json
 
 STEPS: dict[str, Callable[..., Json]] = {}
 BATCH_BYTES = 65536
+PLAN_QUESTION = "Review this implementation plan."
 NESTED_SCRIPTS = ("subagent", "then")
 
 
@@ -182,23 +183,28 @@ def question(actor: Actor, wording: str, options: Json = ("Yes", "No")) -> str |
     call = ToolCall(
         actor, "AskUserQuestion", {"questions": [{"question": wording, "options": choices}]}
     )
-    return call.run(lambda: call.ask_user(wording, options, {}).get("answers", {}).get(wording, ""))
+    return call.run(
+        lambda: call.answer, lambda: call.ask_user(wording, options, {}, lambda _: True)
+    )
 
 
 @step
 def plan(actor: Actor, proposal: str) -> str | None:
-    call = ToolCall(actor, "ExitPlanMode", {"plan": proposal})
+    call, session = ToolCall(actor, "ExitPlanMode", {"plan": proposal}), actor.session
+
+    def ask() -> None:
+        details = {"interaction": "plan_approval"}
+        call.ask_user(PLAN_QUESTION, ["approve"], details, lambda answer: answer == "approve")
 
     def effect() -> str:
-        details = {"interaction": "plan_approval"}
-        if call.ask_user("Approve this plan?", ["approve"], details).get("answer") != "approve":
-            raise ToolFailed("The plan was rejected")
-        session = actor.session
         session.set_mode("build" if session.mode == "plan" else session.mode)
         session.save()
         return "approved"
 
-    return call.run(effect)
+    output = call.run(effect, ask)
+    if session.planning and not call.answer and isinstance(actor, Turn):
+        actor.finish({"response": ""})  # Only feedback lets the model speak again.
+    return output
 
 
 # The wire

@@ -46,10 +46,14 @@ class ToolCall:
         self.actor = actor
         self.name = name
         self.arguments = arguments
+        self.answer = ""
         self.ids = {"toolCallId": new_id("call"), "toolName": name}
 
     def run(self, effect: Callable[[], str], ask: Json = None) -> str | None:
-        """Announce the call, get leave and apply `effect`. Returns its output, None on failure."""
+        """Announce the call, get leave and apply `effect`. Returns its output, None on failure.
+
+        `ask` is a step's key of that name, or a function that gets the leave itself.
+        """
         actor = self.actor
         actor.tool_calls += 1
         if actor.origin:
@@ -83,6 +87,9 @@ class ToolCall:
 
     def _authorise(self, ask: Json) -> None:
         session = self.actor.session
+        if callable(ask):
+            ask()
+            return
         if ask is None and session.planning and self.name in ASKS_IN:
             verdict = {"decision": "deny", "reason": "Plan mode allows no changes"}
         elif (ask is None and session.mode not in ASKS_IN.get(self.name, ())) or ask is False:
@@ -94,7 +101,8 @@ class ToolCall:
             self.actor.report["issues"].append(f"{self.name} was denied.")
             raise ToolFailed(verdict.get("reason", "Permission denied"))
 
-    def _ask_permission(self, patch: Json) -> Json:
+    def _ask(self, method: str, extras: Json) -> tuple[str, Json]:
+        """The request's id and the host's reply. ZCode counts a question as a permission too."""
         actor = self.actor
         details = {"reason": f"{self.name} needs approval", "riskLevel": "high", "options": OPTIONS}
         params = self.request(details)
@@ -103,24 +111,38 @@ class ToolCall:
         actor.session.permissions[request_id] = pending | {"requestedAt": now()}
         actor.emit("permission.requested", pending)
         try:
-            reply = actor.call("interaction/requestPermission", merge(params, patch))
+            return request_id, actor.call(method, merge(params, extras))
         finally:
             del actor.session.permissions[request_id]
+
+    def _ask_permission(self, patch: Json) -> Json:
+        request_id, reply = self._ask("interaction/requestPermission", patch)
         result = reply.get("result") or {"decision": "deny", "reason": reply["error"]["message"]}
         self.arguments = result.pop("modifiedInput", self.arguments)
         result.pop("permissionUpdates", None)
         return {"requestId": request_id, **result}
 
-    def ask_user(self, question: str, choices: list[str], schema: Json) -> Json:
-        """The content of the host's `accept`. Any other reply fails the call."""
+    def ask_user(
+        self, question: str, choices: list[str], schema: Json, grants: Callable[[str], bool]
+    ) -> None:
+        """Sets `answer`. The call fails unless the host accepts, with an answer that `grants`."""
         options = [{"value": choice, "label": choice} for choice in choices]
         questions = [{"question": question, "header": self.name, "options": options}]
-        details = {"prompt": question, "questions": questions}
-        params = self.request(details | {"schema": {"toolName": self.name, **schema}})
-        result = self.actor.call("interaction/requestUserInput", params).get("result", {})
-        if result.get("action") != "accept":
-            raise ToolFailed("The user did not answer")
-        return result.get("content", {})
+        extras = dict.fromkeys(("reason", "riskLevel", "options")) | {
+            "prompt": f"Tool {self.name} requires user interaction",
+            "questions": questions,
+            "schema": {"toolName": self.name, **schema},
+        }
+        request_id, reply = self._ask("interaction/requestUserInput", extras)
+        result = reply.get("result", {})
+        accepted = result.get("action") == "accept"
+        content = result.get("content", {}) if accepted else {}
+        self.answer = str(content.get("answers", {}).get(question, content.get("answer", "")))
+        granted = accepted and grants(self.answer.strip())
+        verdict = {"requestId": request_id, "decision": "allow" if granted else "deny"}
+        self.actor.emit("permission.resolved", {"toolCallId": self.ids["toolCallId"], **verdict})
+        if not granted:
+            raise ToolFailed(self.answer or f"{self.name} was declined")
 
 
 class Shell:

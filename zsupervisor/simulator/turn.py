@@ -166,6 +166,7 @@ class Turn(Actor):
         self.turn_id = new_id("turn")
         self.automatic = "inputSource" in tags
         self.preferences: Callable[[], Json] = lambda: None
+        self.absorbed_subagent = tags.get("backgroundSource") == "subagent"
         self._prompt = prompt
         self._tags = tags
         self._began = now()

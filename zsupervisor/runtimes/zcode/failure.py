@@ -16,16 +16,21 @@ class Failure(Struct, frozen=True):
     diagnosis: str = ""  # private
 
 
-def classify(raw: Raw) -> Failure:
-    """`raw` may be an object, a string or anything else."""
+def classify(raw: Raw, withheld: str | None = None) -> Failure:
+    """`raw` may be an object, a string or anything else.
+
+    `withheld` is why we refused the model its key, if we did: ZCode's error need not show that.
+    """
     error = lenient(raw, TurnError) or TurnError(message=raw)
     source = lenient(error.attribution, Attribution) or Attribution()
     provider_code, status, reason = map(
         _text, (source.provider_error_code, source.status_code, source.reason)
     )
     kind, code, message = map(_text, (error.type, error.code, error.message))
-    facts = (kind, code, provider_code and f"provider code {provider_code}")
-    diagnosis = ", ".join(filter(None, (*facts, status and f"HTTP {status}", reason, message)))
+    codes = (kind, code, provider_code and f"provider code {provider_code}")
+    words = (reason, message, _text(error.underlying_error_message))
+    facts = dict.fromkeys((*codes, status and f"HTTP {status}", *words))
+    diagnosis = ", ".join(filter(None, facts))
 
     if says_quota_is_gone(provider_code, code, kind, message):
         return Failure(AttemptError("zcode_usage_exhausted", QUOTA_MESSAGE), diagnosis=diagnosis)
@@ -34,8 +39,9 @@ def classify(raw: Raw) -> Failure:
         problem = "The provider is limiting requests; try later, or lower `max_workers`"
     elif status == "401" or reason == "auth_failed":
         problem, key_rejected = "The provider rejected the key; correct it", True
-    elif code == _NO_MODEL:
-        problem = "ZCode could not use the model, or was refused its credentials"
+    elif withheld or code == _NO_MODEL:
+        problem = withheld or "ZCode could not use the model, or was refused its credentials"
+        key_rejected = True
     else:
         problem = "The turn failed"
     public = AttemptError("zcode_nonzero_exit", f"{problem}; see `zsupervisor logs`")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from msgspec import field
+from msgspec import Raw, field
 
 from ...config import Profile
 from ...contract.errors import AttemptError
@@ -69,6 +69,22 @@ class ProviderFile(Message):
         return [rule.config.access.api_key for rule in self.rules if rule.config.access]
 
 
+class _ModelRules(Message):
+    provider_model_rules: list[Raw]
+
+
+class _CompleteConfig(_ProviderConfig, kw_only=True):
+    provider_config_rules: _Rules
+    model_config_rules: _ModelRules
+
+
+class _PrivateProviderFile(Message):
+    """Without any of these keys ZCode takes the file for empty, and does not say so."""
+
+    schema_version: int
+    config: _CompleteConfig
+
+
 class _Roles(Message):
     main: str | None = None
 
@@ -125,7 +141,7 @@ class Files:
     def check_private(self) -> None:
         """Raises `AttemptError` unless the profile's isolation file is sound."""
         if self.profile.provider_config:
-            read_json(self.providers, ProviderFile, private=True)
+            read_json(self.providers, _PrivateProviderFile, private=True)
         if self.profile.settings:
             settings = read_json(self.settings, SettingsFile, private=True)
             if not (settings.default and settings.provider):

@@ -12,7 +12,8 @@ class Subagents:
         self.results_taken = 0
         self._earlier = {job.task_id for job in earlier}  # they died with an earlier process
         self._running: set[str] = set()
-        self._finished: set[str] = set()
+        self._seen: set[str] = set()
+        self._results = 0  # one for each run: a message wakes a finished subagent under its old id
 
     @property
     def running(self) -> bool:
@@ -21,7 +22,7 @@ class Subagents:
     @property
     def pending(self) -> bool:
         """May one of them still start a turn?"""
-        return self.running or len(self._finished) > self.results_taken
+        return self.running or self._results > self.results_taken
 
     def update(self, job: Job) -> None:
         id = job.task_id
@@ -30,6 +31,7 @@ class Subagents:
         if job.is_agent or id in self._running:
             if job.status == "running":
                 self._running.add(id)
-            else:
+            elif id in self._running or id not in self._seen:
                 self._running.discard(id)
-                self._finished.add(id)
+                self._results += 1
+            self._seen.add(id)

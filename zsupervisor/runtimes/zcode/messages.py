@@ -247,6 +247,7 @@ class TurnError(Message):
     type: Raw = _NULL
     code: Raw = _NULL
     message: Raw = _NULL
+    underlying_error_message: Raw = _NULL  # the cause, where `message` only names its class
     attribution: Raw = _NULL
 
 

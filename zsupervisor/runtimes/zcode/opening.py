@@ -36,6 +36,7 @@ class Opening:
         host: Host,
         opened: Callable[[Snapshot], None],
     ) -> None:
+        self.old = True  # until the build has shown otherwise
         self._plan = plan
         self._account = account
         self._peer = peer
@@ -50,6 +51,7 @@ class Opening:
         snapshot = await (self._resume(plan.resume) if plan.resume else self._create())
         session = {"sessionId": snapshot.session.session_id}
         old, catalog = await self._survey(snapshot)
+        self.old = old
         expected, model = await self._choose(snapshot.session.session_id, catalog, old=old)
 
         await self._set_model(session, model, old=old)

@@ -37,6 +37,8 @@ _NO_BROWSER = {
 }
 # Without a reason, ZCode tells the model to stop and wait, and no report would come.
 _DENIED = "This was denied and did not run. Do not work around it; name it in your final answer."
+_NOT_APPROVED = "The plan was not approved."
+_GIVE_UP = "Change nothing and propose no other plan; say so in your final answer."
 _PLAIN_COMMAND_KEYS = {"command", "description", "timeout", "run_in_background"}
 
 # ZCode repeats a request every 10 s for as long as a person takes, and a reply to any one copy
@@ -50,6 +52,8 @@ class Requests:
         self._account = account
         self._binding = binding
         self.decisions = Decisions(host)
+        self.plan_feedback = False  # is this build known to take other text as a plan's refusal?
+        self.withheld_keys: dict[str | None, str] = {}  # why, for each provider now refused one
 
     async def answer(self, id: RequestId, method: str, params: Raw) -> object:
         browser = self._host.browser
@@ -59,7 +63,7 @@ class Requests:
             request = self._read(id, method, params)
             if self.decisions.copies(request) >= _COPIES_HELD:
                 raise LeaveUnanswered
-            return _reply(request.kind, await self.decisions.ask(request))
+            return self._reply(request.kind, await self.decisions.ask(request))
         if method == "interaction/requestProviderRuntimeHeaders":
             return self._headers(decode(params, type=HeadersWanted))
         if method == "interaction/browserList":
@@ -88,9 +92,25 @@ class Requests:
         elif wanted.reason != "model-request":
             refusal = "zsupervisor cannot pass a captcha or any other verification"
         else:
+            self.withheld_keys.pop(wanted.provider_id, None)
             return {"headersApplied": True, "requestAuth": {"apiKey": account.key}}
+        self.withheld_keys[wanted.provider_id] = refusal
         self._host.note(f"refused runtime headers: {refusal}")
         return {"headersApplied": False, "errorMessage": refusal}
+
+    def _reply(self, kind: RequestKind, answer: Answer) -> object:
+        if kind == "permission":
+            denial = {"decision": "deny", "reason": answer.reason or _DENIED}
+            return {"decision": "allow"} if answer.granted else denial
+        if kind == "plan" and answer.granted:
+            return {"action": "accept", "content": {"answer": "approve"}}
+        if kind == "plan" and self.plan_feedback:
+            # `decline` would end the turn at once, with no report and the reason unheard.
+            feedback = f"{_NOT_APPROVED} {answer.reason or _GIVE_UP}"
+            return {"action": "accept", "content": {"answer": feedback}}
+        if answer.granted:
+            return {"action": "accept", "content": {"answers": dict(answer.answers or {})}}
+        return {"action": "decline"} | ({"reason": answer.reason} if answer.reason else {})
 
 
 def _action(asked: Asked) -> Action | None:
@@ -105,13 +125,3 @@ def _action(asked: Asked) -> Action | None:
     path = lenient(given["file_path"], str) if "file_path" in given else None
     # A relative path starts from wherever the agent's shell has gone.
     return Action(asked.tool_name, paths=(path,)) if path and os.path.isabs(path) else None
-
-
-def _reply(kind: RequestKind, answer: Answer) -> object:
-    if kind == "permission":
-        denial = {"decision": "deny", "reason": answer.reason or _DENIED}
-        return {"decision": "allow"} if answer.granted else denial
-    if not answer.granted:
-        return {"action": "decline"} | ({"reason": answer.reason} if answer.reason else {})
-    content = {"answer": "approve"} if kind == "plan" else {"answers": dict(answer.answers or {})}
-    return {"action": "accept", "content": content}

@@ -43,10 +43,9 @@ def model_params(model: Model, *, old: bool) -> dict[str, object]:
 
 def mode_changes(asked: Mode, current: str | None, *, old: bool) -> list[str]:
     """The modes to set on a resumed session. Each also becomes the project's default."""
-    if current in (asked, _shown_as(asked, old=old)):
-        return []
-    # On a new build `plan` is a flag, which leaves the mode under it as it was.
-    return ["build", "plan"] if asked == "plan" and not old else [asked]
+    changes: list[str] = [] if current == (shown := _shown_as(asked, old=old)) else [shown]
+    # A new build's `plan` is a flag over the mode. It cannot be read, and an approval clears it.
+    return changes if shown == asked else [*changes, asked]
 
 
 def verify(settings: Settings, model: Model, mode: Mode, *, old: bool) -> Model:

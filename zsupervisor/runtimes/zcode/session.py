@@ -19,7 +19,6 @@ from ...wire.peer import MalformedReply, Peer, PeerLost, RequestId, RpcError
 from ..seam import Binding, Host, Plan, Ready, Session, Turn
 from .account import Account
 from .desktop import DesktopIndex
-from .failure import classify
 from .feed import Feed
 from .files import Files
 from .jobs import Subagents
@@ -56,6 +55,7 @@ class ZCodeSession(Session):
         ready, snapshot, baseline = await self._opening.verified_session()
         self._feed = Feed(self.peer, self.host, ready.session_id, baseline)
         self._earlier_jobs = snapshot.projection.background_jobs
+        self._requests.plan_feedback = not self._opening.old
         self._ready = ready
         return ready
 
@@ -70,7 +70,7 @@ class ZCodeSession(Session):
             self.host,
             self._ready,
             Subagents(self._earlier_jobs),
-            self._requests.decisions.withdraw,
+            self._requests,
             has_history=bool(self._plan.resume or feed.seq),
         )
         feed.deliver = turn.on_event
@@ -204,7 +204,7 @@ class ZCodeSession(Session):
             if turn.running:
                 await feed.replay()
                 if turn.prompt_failed and not turn.failure:
-                    turn.fail(classify(Raw(b"null")))
+                    turn.fail(Raw(b"null"))
             if turn.used_tools and not (turn.running or turn.failure):
                 await self._look_for_subagents(subagents)
             if turn.failure or not (turn.running or subagents.pending):

@@ -24,6 +24,7 @@ from ..seam import Host, Ready, Turn
 from .failure import Failure, classify
 from .jobs import Subagents
 from .messages import Ended, Event, Resolved, Started, Streamed, ToolUpdate, Update, lenient
+from .requests import Requests
 
 _OPEN_STATES = ("scheduled", "started", "progress")
 _CLOSED_STATES = ("result", "error")
@@ -46,7 +47,7 @@ class TurnTracker:
         host: Host,
         ready: Ready,
         subagents: Subagents,
-        withdraw: Callable[[str], None],
+        requests: Requests,
         *,
         has_history: bool,
     ) -> None:
@@ -60,7 +61,7 @@ class TurnTracker:
         self.used_tools = False
         self._host = host
         self._ready = ready
-        self._withdraw = withdraw
+        self._requests = requests
         self._has_history = has_history
         self._changed = trio.Event()
         self._ids: list[str | None] = []  # of our turns, oldest first
@@ -116,11 +117,13 @@ class TurnTracker:
         elif kind == "session.updated":
             self._on_update(decode(event.payload, type=Update))
         elif kind == "permission.resolved":
-            self._withdraw(decode(event.payload, type=Resolved).request_id or "")
+            resolved = decode(event.payload, type=Resolved)
+            self._requests.decisions.withdraw(resolved.request_id or "")
         elif kind in ("turn.completed", "turn.failed"):
             self._on_ended(event, lenient(event.payload, Ended) or Ended())
 
-    def fail(self, failure: Failure) -> None:
+    def fail(self, error: Raw) -> None:
+        failure = classify(error, self._requests.withheld_keys.get(self._ready.model.provider_id))
         self._host.note(f"the turn failed: {failure.diagnosis or 'ZCode gave no cause'}")
         self._host.emit("turn_failed", "The turn failed", error_code=failure.error.code)
         self.failure, self._exit_code, self.running = failure, None, False
@@ -133,16 +136,16 @@ class TurnTracker:
         return turn_id in self._ids or turn_id is None or self.current_id is None
 
     def _on_started(self, event: Event, started: Started) -> None:
-        automatic = started.input_source == "background_task"
+        automatic = started.input_source in ("background_task", "subagent_message")
         if not self._ids:
             if automatic or started.input_id not in (None, self.input_id):
                 self._has_history = True
                 return
         elif self.running or (event.turn_id and event.turn_id in self._ids):
             return
-        elif started.background_source != "bash":
+        elif started.background_source == "subagent":  # not its messages, nor a stall reminder
             self.subagents.results_taken += 1
-        elif not self.subagents.pending:
+        elif started.background_source == "bash" and not self.subagents.pending:
             return  # a shell job does not keep the attempt open
         self._bind(event.turn_id)
         self._host.emit(
@@ -200,7 +203,7 @@ class TurnTracker:
             self._bind(event.turn_id)
             self._host.emit("turn_binding_compat", "ZCode ended a turn that it had not announced")
         if event.type == "turn.failed":
-            self.fail(classify(ended.error))
+            self.fail(ended.error)
             return
         if is_first and lenient(ended.background_subagent_result_consumed, bool):
             self.subagents.results_taken += 1

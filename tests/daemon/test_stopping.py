@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.processes import is_alive, wait_until
 from tests.support.simulator import before, fail, hang, report, shell, silence, wait_for
+from zsupervisor.contract.errors import Refusal
 
 
 def assert_cancelled(daemon, task_id):
@@ -68,6 +69,20 @@ def test_a_result_that_was_saved_first_wins(daemon, gate):
         gate.touch()
         assert connection.receive()["status"] == "completed"
     assert daemon.finish(task_id)["summary"] == "In time"
+
+
+def test_a_slow_stop_is_not_confirmed_and_still_goes_on(daemon):
+    daemon.reconfigure(profile={"close_timeout": 1_000})
+    daemon.sim.configure(faults=silence("session/close"))
+    task_id = daemon.begin(hang())
+    with daemon.connect() as connection:
+        connection.send("task_cancel", {"task_id": task_id})
+        wait_until(lambda: "session/close" in daemon.sim.methods)
+        daemon.jump(1_100)
+        with pytest.raises(Refusal, match=r"CANCEL_FAILED.*not confirmed"):
+            connection.receive()
+    assert daemon.finish(task_id)["status"] == "cancelled"
+    assert not is_alive(daemon.sim.starts[0]["pid"])
 
 
 @pytest.mark.parametrize("step", [report(), report(needs_master_decision=True), fail("No"), None])

@@ -11,7 +11,7 @@ from ..contract.times import now
 from ..process.proof import Cleanup
 from ..store.records import Entry, Hold, Task
 from ..store.store import StorageError
-from ..store.writes import add_hold, save_setting
+from ..store.writes import Write, add_hold, save_setting
 from .attempt import Attempt
 from .backlog import Backlog
 from .core import Core
@@ -39,7 +39,7 @@ class Scheduler:
         self.stuck: dict[str, Task] = {}
         self.backlog = Backlog(core.store.read, self.running, self._doom)
         self.strikes = Strikes()
-        self.paused = core.store.read.setting("paused", bool) or False
+        self.paused = self._stored_pause()
         self.stopping = False
         self._started = False
         self._last_ticket = 0
@@ -83,7 +83,7 @@ class Scheduler:
 
     async def set_paused(self, paused: bool) -> None:
         await self._core.store.commit(save_setting("paused", paused))
-        self.paused = paused
+        self.paused = self._stored_pause()  # a rival call may have come later in the same commit
         self.advance()
 
     def new_ticket(self) -> int:
@@ -147,6 +147,9 @@ class Scheduler:
             self.changed(task)
         return cleanup
 
+    def _stored_pause(self) -> bool:
+        return self._core.store.read.setting("paused", bool) or False
+
     def _occupants(self) -> list[Task]:
         return [*(attempt.task for attempt in self.running.values()), *self.stuck.values()]
 
@@ -173,7 +176,7 @@ class Scheduler:
             ending = await salvage(self._core, task, _BUG)
         async with self._core.locks[task.task_id]:
             hold = self._hold_after(task, ending)
-            await store.insist(*conclude(task, ending), *map(add_hold, hold))
+            await store.insist(*_conclude_somehow(task, ending), *map(add_hold, hold))
             del self.running[task.task_id]
             attempt.ended.set()
             if hold:
@@ -183,7 +186,7 @@ class Scheduler:
     async def _recover(self, task: Task) -> None:
         ending = await salvage(self._core, task, WORKER_LOST)
         holds = map(add_hold, self._hold_after(task, ending))
-        await self._core.store.commit(*conclude(task, ending), *holds)
+        await self._core.store.commit(*_conclude_somehow(task, ending), *holds)
         self.changed(task)
 
     def _hold_after(self, task: Task, ending: Ending) -> list[Hold]:
@@ -210,3 +213,12 @@ class Scheduler:
                 error = AttemptError("dependency_failed", f"Its dependency {cause}")
                 await store.insist(*conclude(task, Ending(failure(task, error))))
                 self.changed(task)
+
+
+def _conclude_somehow(task: Task, ending: Ending) -> list[Write]:
+    """An outcome that cannot be stored must stop neither this daemon nor the next one's start."""
+    try:
+        return conclude(task, ending)
+    except Exception:
+        logger.exception("task %s: its outcome could not be recorded", task.task_id)
+        return conclude(task, Ending(failure(task, _BUG), ending.cleanup))

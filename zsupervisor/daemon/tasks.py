@@ -10,7 +10,7 @@ from ..contract.events import new_event
 from ..contract.interactions import sha256
 from ..contract.params import Cancellation, Replied, Reply
 from ..contract.prompt import continuation_prompt, task_prompt
-from ..contract.status import CONTINUABLE, Status
+from ..contract.status import CONTINUABLE, TERMINAL, Status
 from ..contract.task import (
     DEFAULT_TIMEOUT_MS,
     MODES,
@@ -114,7 +114,9 @@ class Tasks:
         task_id = request.task_id
         if request.host:
             self._core.check_offered(self._store.read.task(task_id).profile, request.host)
-        if attempt := self._scheduler.running.get(task_id):
+        attempt = self._scheduler.running.get(task_id)
+        # The store shows an ending a moment before the scheduler lets go of its attempt.
+        if attempt and self._store.read.status(task_id) not in TERMINAL:
             return await self._cancel_running(attempt, request)
         async with self._core.locks.for_call(task_id):
             if (attempt := self._scheduler.running.get(task_id)) is None:

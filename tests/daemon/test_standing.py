@@ -9,7 +9,7 @@ from zsupervisor.daemon.standing import matching_rule
 from zsupervisor.runtimes.seam import Action
 
 COMMANDS = ApprovalRule(tool="Bash", commands=("make test", "make a && make b", "pytest *"))
-SOURCES = ApprovalRule(tool="Write", paths=("src/**", "!src/generated/**"))
+SOURCES = ApprovalRule(tool="Write", paths=("src/**", "!src/generated/"))
 ANYWHERE = ApprovalRule(tool="Edit", paths=("**",))
 
 
@@ -36,6 +36,7 @@ def test_exact_commands_and_plain_arguments_match(match):
         "make test",
         "make a && make b",
         "pytest",
+        "pytest . -xvs",
         "pytest -q  tests/测试.py::test_a --maxfail=2",
         'pytest -k "a and (b or c)"',
         "pytest 'test[$(x); *]' --tb=\"short\"",
@@ -59,8 +60,11 @@ def test_a_rule_with_an_open_quote_admits_nothing(tree):
     assert matching_rule([rule], Action("Bash", "echo ' '; x; '"), tree, []) is None
 
 
-def test_arguments_may_not_name_what_no_rule_covers(match):
-    for argument in ".git/config", "--junitxml=.zcode/config.json", "'state'/db":
+def test_arguments_may_not_name_what_no_rule_covers(match, tree):
+    for argument in [
+        *(".git/config", "--junitxml=.zcode/config.json", "'state'/db", "-o.git/config"),
+        *("-vostate/db", "@.env", "HEAD:.env", "a,our.toml", "'--log=~/x'", str(tree.parent)),
+    ]:
         assert match("Bash", command=f"pytest {argument}") is None, argument
 
 
@@ -109,6 +113,11 @@ def test_the_directory_itself_may_be_reached_through_a_link(tree):
     alias.symlink_to(tree)
     action = Action("Write", paths=(f"{alias}/src/a", f"{tree}/src/b"))
     assert matching_rule([SOURCES], action, alias, []) is SOURCES
+
+
+def test_a_pattern_that_spells_the_directory_does_not_allow_all_of_it(tree):
+    rule = ApprovalRule(tool="Write", paths=(f"{tree}/**",))  # as "/app/**" does in /app
+    assert matching_rule([rule], Action("Write", paths=("Makefile",)), tree, []) is None
 
 
 def test_no_write_leaves_the_tree(match, tree):

@@ -4,12 +4,14 @@ import os
 import shlex
 import shutil
 import subprocess
+import time
 
 import pytest
 
 from tests.support.processes import is_alive, wait_until
-from tests.support.simulator import end, fail, hang, mark, report, shell, write
+from tests.support.simulator import end, fail, hang, mark, report, shell, wait_for, write
 
+FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which stamps files and lags by a tick
 # Leaves its pid in a file, and ends only by SIGKILL.
 SLEEPER = "trap '' TERM; echo $$ > pid.new; mv pid.new pid; exec sleep 100"
 
@@ -89,6 +91,37 @@ def test_each_attempt_has_its_own_patch(daemon, repository):
     assert [(repository / name).read_text() for name in "ab"] == ["old\n", "second\n"]
     git(repository, "apply", "--reverse", daemon.call("task_diff", task_id=task_id)["file"])
     assert [(repository / name).read_text() for name in ("b", "dirty")] == ["old\n", "mine\n"]
+
+
+def test_tasks_in_one_repository_are_not_blamed_for_each_other(daemon, repository, gate):
+    ours, early, late = folders = [repository / name for name in ("ours", "early", "late")]
+    for folder in folders:
+        folder.mkdir()
+    (repository / ".gitignore").write_text(f"{gate.name}\n")
+    first = daemon.begin(wait_for(ours / "begun"), write("theirs"), workspace=early)
+    steps = write("begun"), wait_for(gate), shell("touch ../late/stray")
+    task_id = daemon.submit(*steps, workspace=ours)
+    for neighbour in first, daemon.submit(write("theirs"), workspace=late):
+        assert daemon.finish(neighbour)["verification"]["changed_files"] == ["theirs"]
+    ended = time.time()
+    wait_until(lambda: time.clock_gettime(FILE_CLOCK) > ended)
+    gate.touch()
+    assert daemon.finish(task_id)["verification"]["changed_files"] == ["../late/stray", "begun"]
+    assert "theirs" not in daemon.call("task_diff", task_id=task_id)["patch"]
+
+
+def test_our_own_state_is_not_the_agents_work(start_daemon):
+    daemon = start_daemon()
+    git(daemon.root, "init", "-q")
+    (daemon.root / ".gitignore").write_text("/*\n!/state\n!/work\n")
+    assert daemon.run(write("a", ask=False))["verification"]["changed_files"] == ["a"]
+
+
+def test_a_file_may_be_claimed_through_a_link_to_its_folder(daemon, repository):
+    (repository / "alias").symlink_to(".")
+    seen = daemon.run(write("alias/a"), workspace=repository)["verification"]
+    assert seen["changed_files"] == ["a"]
+    assert seen["unreported_files"] == seen["unchanged_claims"] == []
 
 
 @pytest.mark.parametrize("ending", [fail("No"), hang()])

@@ -69,7 +69,7 @@ async def test_throwing_away_the_users_edits_is_a_change(project):
 
 
 async def test_same_size_edits_with_the_time_put_back_are_seen(project):
-    project.sh("echo one >new")
+    project.sh("echo one >new; touch -d yesterday a; git update-index --refresh")
     script = "for f in a new; do touch -r $f ../time; echo ONE >$f; touch -r ../time $f; done"
     assert await project.observe(script) == ["a", "new"]
 
@@ -165,10 +165,56 @@ async def test_attempts_in_one_checkout_each_get_their_own_patch(project):
         assert edits == [f"+{line}"] * 2
 
 
-async def test_a_claimed_ignored_file_counts_if_it_was_written(project):
-    claimed = ["./build/out", "build/never", "../outside", "a", "\0"]
+async def test_a_claimed_file_that_is_not_watched_counts_if_it_was_written(project):
+    project.sh("touch ../untouched")
+    claimed = ["./build/out", "build/never", "../outside", "../untouched", "a", "..", "", "\0"]
     script = "mkdir build; touch build/out build/other ../outside"
-    assert await project.observe(script, claimed=claimed) == ["build/out"]
+    assert await project.observe(script, claimed=claimed) == ["../outside", "build/out"]
+    assert project.patch.read_text().count("content not shown") == 2
+
+
+async def test_a_claimed_folder_is_looked_into_only_if_all_of_it_is_ignored(project):
+    script = "mkdir -p build/deep src/build; touch build/deep/out src/build/out"
+    assert await project.observe(script, claimed=["build/", "src"]) == ["build/deep/out"]
+
+
+@pytest.mark.parametrize(
+    ("conversion", "content"),
+    [
+        ("git config core.autocrlf true", r"one\r\ntwo\r\n"),
+        ("echo '*.x filter=rot' >.gitattributes", r"one\ntwo\n"),
+        ("echo '*.x ident' >.git/info/attributes", r"$Id: 1 $\n"),
+    ],
+)
+async def test_a_checkouts_conversions_are_not_the_agents_work(project, conversion, content):
+    project.sh(f"""git config filter.rot.clean 'tr a-z n-za-m'; {conversion}
+        printf '{content}' | tee touched.x >edited.x; touch -d yesterday *.x
+        git add .; git commit -qm converted""")
+    assert await project.observe("touch touched.x; echo three >>edited.x") == ["edited.x"]
+    assert re.findall(rb"(?m)^[-+](?![-+]).*", project.patch.read_bytes()) == [b"+three"]
+
+
+async def test_changing_only_the_line_endings_is_a_change(project):
+    project.sh(r"""git config core.autocrlf true; printf 'x\r\n' >dos
+        touch -d yesterday dos a; git add .; git commit -qm dos""")
+    assert await project.observe(r"echo x >dos; printf 'one\r\n' >a") == ["a", "dos"]
+    assert b"-x\r\n+x\n" in project.patch.read_bytes()
+
+
+async def test_a_binary_file_does_not_keep_the_patch_from_applying(project):
+    assert await project.observe(r"printf 'a\0b' >image; echo x >a") == ["a", "image"]
+    assert "content not shown: image\n" in project.patch.read_text()
+    project.sh("git apply --reverse ../patch; grep -q one a")
+
+
+async def test_a_forged_index_cannot_make_the_patch_write_elsewhere(project):
+    project.sh("mkdir -p xx/xx/xx/xx; echo x >xx/xx/xx/xx/out; git add xx")
+    index = project.root / ".git/index"
+    baseline = await take_baseline(project.root, project.scratch, [])
+    forged = index.read_bytes().replace(b"xx/xx/xx/xx/out", b"../../../../out")
+    (project.scratch / "baseline/index").write_bytes(forged)
+    await baseline.compare(project.patch)
+    assert not (project.root.parent / "out").exists()
 
 
 @pytest.mark.parametrize("inside", [".", "../linked"])
@@ -193,6 +239,19 @@ async def test_nested_repositories_are_looked_into(project):
     assert changed == ["module/a", "new/deeper/x"]
     assert "-one\n+x\n" in project.patch.read_text()
     project.sh("test ! -e ~/ran")
+
+
+async def test_what_a_submodule_tracks_is_seen_whatever_is_ignored(project):
+    project.sh("""git clone -q . module; cd module; mkdir build; echo old >build/kept
+        git add -f build; git commit -qm built; cd ..; git add module; git commit -qm module""")
+    script = "cd module; echo new >build/kept; touch build/added build/out; git add -f build/added"
+    assert await project.observe(script) == ["module/build/added", "module/build/kept"]
+    assert "-old\n+new\n" in project.patch.read_text()
+
+
+async def test_a_repository_that_git_will_not_enter_hides_nothing(project):
+    script = "rm a; for name in a .GIT; do git init -q --template= $name; touch $name/x; done"
+    assert await project.observe(script) == [".GIT/x", "a", "a/x"]
 
 
 async def test_a_folder_swapped_for_a_link_is_not_followed(project):

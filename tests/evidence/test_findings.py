@@ -54,6 +54,12 @@ def test_forbidden_beats_allowed_and_negation_makes_exceptions():
     assert findings.path_violations == ["k/a"]
 
 
+@pytest.mark.parametrize("wide", ["k", "k/**", "*.py", "**"])
+def test_a_negated_folder_covers_its_contents(wide):
+    changed = ["k/a.py", "k/made/a.py"]
+    assert judge(changed, None, [wide, "!made/"], [], HERE).path_violations == ["k/made/a.py"]
+
+
 @pytest.mark.parametrize("pattern", ["", " ", "!", "# note", "a\\", "[z-a]", "a\nb", "a\0"])
 def test_an_unusable_pattern_is_refused_by_name(pattern):
     check_patterns(["src/", ".", "/", "!*.md", "\\#a"])

@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..config import ApprovalRule
@@ -61,8 +61,14 @@ class _Place:
         return (
             any(part.casefold() in _RESERVED for part in (*Path(path).parts, *target.parts))
             or any(target.is_relative_to(guarded) for guarded in self._guarded)
-            or any(_is_git_directory(folder) for folder in target.parents)
+            or any(_is_git_directory(folder) for folder in (target, *target.parents))
         )
+
+    def may_be_named(self, path: str) -> bool:
+        """A program may expand `~`, or act on all that a folder holds."""
+        target = self.resolve(path)
+        holds_guarded = target != self.real and any(g.is_relative_to(target) for g in self._guarded)
+        return not (path.startswith("~") or holds_guarded or self.is_off_limits(path))
 
     def writable_name(self, path: str) -> str | None:
         """Return the relative name of the one file that writing to `path` would change."""
@@ -85,9 +91,10 @@ def _covers(rule: ApprovalRule, action: Action, place: _Place) -> bool:
     if action.command is not None:
         command = action.command
         return not action.paths and any(_admits(each, command, place) for each in rule.commands)
-    patterns = PathPatterns(rule.paths, place.given)
+    # In the directory /app, "/app/**" has two readings. Both must allow the write.
+    plain, absolute = PathPatterns(rule.paths), PathPatterns(rule.paths, place.given)
     names = map(place.writable_name, action.paths)
-    return bool(action.paths) and all(name is not None and name in patterns for name in names)
+    return bool(action.paths) and all(n is not None and n in plain and n in absolute for n in names)
 
 
 def _admits(allowed: str, command: str, place: _Place) -> bool:
@@ -100,10 +107,17 @@ def _admits(allowed: str, command: str, place: _Place) -> bool:
         and _is_plain_text(command)
         and _PLAIN_ARGUMENTS.fullmatch(rest) is not None
         and bool(shlex.split(start))  # an open quote there would turn `rest` inside out
-        and not any(
-            place.is_off_limits(value) for word in shlex.split(rest) for value in word.split("=")
-        )
+        and all(map(place.may_be_named, set(_possible_paths(shlex.split(rest)))))
     )
+
+
+def _possible_paths(words: Sequence[str]) -> Iterator[str]:
+    """Whole words, and what follows the option or separator in `-voPATH`, `--x=PATH` or `@PATH`."""
+    for word in words:
+        yield word
+        yield from re.split("[=:,@]", word)
+        if options := re.match("-[a-zA-Z]{1,16}", word):
+            yield from (word[end:] for end in range(2, options.end() + 1))
 
 
 def _is_plain_text(text: str) -> bool:

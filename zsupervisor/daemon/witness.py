@@ -1,6 +1,8 @@
 """What the daemon sees for itself of an attempt's work: the files it changed, and its tests."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 
 import trio
@@ -8,7 +10,7 @@ import trio
 from ..config import Profile
 from ..contract.result import CheckedTest, TaskResult
 from ..contract.task import TaskPackage
-from ..evidence import Baseline, EvidenceError, judge, take_baseline
+from ..evidence import Baseline, EvidenceError, Neighbour, judge, take_baseline
 from ..nurseries import open_background
 from ..process.contained import SpawnError
 from ..store.records import Task
@@ -19,6 +21,7 @@ from .journal import Journal
 
 _TAIL_LINES = 30
 _LAST_OUTPUT_S = 1
+_ARRIVALS_TOPIC = "/arrivals"
 
 
 class Witness:
@@ -28,6 +31,8 @@ class Witness:
         self.has_looked = trio.Event()
         self.cleanup = NEVER_STARTED  # of the test commands
         self._containment = core.containment
+        self._store = core.store
+        self._state = Path(core.locations.state)
         self._package: TaskPackage = core.store.read.package(task.task_id)
         self._folders = core.folders_of(task)
         self._directory = Path(task.directory)
@@ -35,22 +40,33 @@ class Witness:
         self._profile = profile
         self._journal = journal
         self._baseline: Baseline | None = None
+        self._others_since: dict[str, str] = {}  # by the id of each task that has run meanwhile
 
     async def look_before(self) -> None:
-        try:
-            self._baseline = await take_baseline(
-                self._directory, self._folders.scratch, self._package.forbidden_paths
-            )
-        except EvidenceError as error:
-            self._report_failure(error)
-        self.has_looked.set()
+        """Sets `has_looked`. In a subfolder, it then notes who else runs until it is cancelled."""
+        self._store.tell([_ARRIVALS_TOPIC])
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._note_others)
+            scratch, forbidden = self._folders.scratch, self._package.forbidden_paths
+            try:
+                self._baseline = await take_baseline(
+                    self._directory, scratch, forbidden, self._state
+                )
+            except EvidenceError as error:
+                self._report_failure(error)
+            self.has_looked.set()
+            if not (self._baseline and self._baseline.reaches_outside):
+                nursery.cancel_scope.cancel()
 
     async def look_after(self, result: TaskResult) -> None:
         if self._baseline is None:
             return
-        claimed = result.files_changed if result.has_report else None
+        claimed = None
+        if result.has_report:
+            claimed = await trio.to_thread.run_sync(_located, result.files_changed, self._directory)
+        neighbours = [*self._neighbours()] if self._baseline.reaches_outside else []
         try:
-            changed = await self._baseline.compare(self._folders.patch, claimed or ())
+            changed = await self._baseline.compare(self._folders.patch, claimed or (), neighbours)
         except EvidenceError as error:
             self._report_failure(error)
             return
@@ -112,5 +128,30 @@ class Witness:
                     tail.add("[stopped before it ended]")
                 test.output_tail = "\n".join(await trio.to_thread.run_sync(tail.read, secrets))
 
+    async def _note_others(self) -> None:
+        with self._store.watch(_ARRIVALS_TOPIC) as arrivals:
+            while True:
+                for task in self._store.read.oldest_tasks("running"):
+                    if task.attempt.started_at and Path(task.directory) != self._directory:
+                        self._others_since.setdefault(task.task_id, task.attempt.started_at)
+                await arrivals.changes()
+
+    def _neighbours(self) -> Iterator[Neighbour]:
+        for task_id, since in self._others_since.items():
+            if task := self._store.read.find_task(task_id):
+                times = filter(None, (since, task.attempt.finished_at))
+                span = (datetime.fromisoformat(each).timestamp() for each in times)
+                yield Neighbour(Path(task.directory), *span)
+
     def _report_failure(self, error: EvidenceError) -> None:
         self._journal.emit("evidence_unavailable", f"Changed files were not checked: {error}")
+
+
+def _located(claims: Sequence[str], directory: Path) -> list[str]:
+    """Blocking. A file may be claimed through a link to its folder."""
+
+    def locate(claim: str) -> str:
+        folder, name = os.path.split(directory / claim)
+        return os.path.join(os.path.realpath(folder), name)
+
+    return [locate(claim) if claim.strip() and claim.isprintable() else claim for claim in claims]

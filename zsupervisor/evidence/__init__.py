@@ -1,6 +1,6 @@
 """What an attempt really changed in a git working tree, and how that squares with its report."""
 
-from .baseline import Baseline, take_baseline
+from .baseline import Baseline, Neighbour, take_baseline
 from .findings import Findings, judge
 from .git import EvidenceError
 from .patterns import PathPatterns, check_patterns
@@ -9,6 +9,7 @@ __all__ = [
     "Baseline",
     "EvidenceError",
     "Findings",
+    "Neighbour",
     "PathPatterns",
     "check_patterns",
     "judge",

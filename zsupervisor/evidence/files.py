@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +51,23 @@ class WorkingTree:
         hooks = (self._repository.common_dir / "hooks").glob("*")
         names = ["config", "info/attributes", "info/exclude", *(f"hooks/{h.name}" for h in hooks)]
         return [".git", *(f".git/{name}" for name in ["hooks", *names])]
+
+    def files_in(self, name: str) -> Iterator[str]:
+        """Name all that lies below `name` if it is a folder, ignored or not, except for `.git`."""
+        top = os.path.normpath(self._repository.root / name)
+        for folder, folders, files in () if os.path.islink(top) else os.walk(top):
+            folders[:] = (each for each in folders if each != ".git")
+            for each in *folders, *files:
+                yield os.path.relpath(os.path.join(folder, each), self._repository.root)
+
+    def last_change_ns(self, name: str) -> int | None:
+        """The ctime of a file anywhere, even outside the repository."""
+        try:
+            status = os.lstat(self._locate(name))
+        except OSError:
+            return None
+        is_file = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
+        return status.st_ctime_ns if is_file else None
 
     def stamp(self, name: str) -> Stamp | None:
         """Return None unless `name` is a file or link, reached without following a link."""

@@ -41,11 +41,11 @@ def judge(
         return Findings(paths, None, None, violations)
 
     claims = {os.path.relpath(directory / claim, directory) for claim in claimed if claim.strip()}
-    unreported = [path for path in paths if claims.isdisjoint(_names_covering(path))]
-    unchanged = claims.difference(*map(_names_covering, paths))
+    unreported = [path for path in paths if claims.isdisjoint(names_covering(path))]
+    unchanged = claims.difference(*map(names_covering, paths))
     return Findings(paths, unreported, sorted(unchanged), violations)
 
 
-def _names_covering(path: str) -> list[str]:
+def names_covering(path: str) -> list[str]:
     """A path is claimed by its own name, or by that of a folder it lies in."""
     return [path, *(path[:end] for end, character in enumerate(path) if character == "/")]

@@ -6,6 +6,7 @@ no filter or monitor, writes only to our folder, and believes nothing that was s
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,6 +21,8 @@ _PLACEHOLDER = ".zsupervisor-placeholder"
 _GITLINK = "160000"
 # This outranks every .gitattributes file: compare and show the bytes as they are on disk.
 _ATTRIBUTES = "* -text -filter -ident !eol !working-tree-encoding !diff\n"
+_CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
+_INDEXED_SIZE = re.compile(rb"([^\0]+)\0(?:  .*\n)*?  size: (\d+).*\n")
 _CONFIG = """\
 [core]
 repositoryformatversion = 1
@@ -88,6 +91,7 @@ class Listing:
     tracked: dict[str, str] = field(default_factory=dict)  # name: "<tag> <mode> <id> <stage>"
     loose: list[str] = field(default_factory=list)  # all that the index cannot vouch for
     nested: list[str] = field(default_factory=list)  # repositories that git did not enter
+    entered: list[str] = field(default_factory=list)  # those that it was made to enter
 
     @classmethod
     def parse(cls, output: bytes) -> Self:
@@ -129,10 +133,11 @@ class PrivateGit:
         for name, text in {
             "HEAD": "ref: refs/heads/none\n",
             "config": _CONFIG.format(self.object_format),
-            "info/attributes": _ATTRIBUTES,
             "objects/info/alternates": f"{self.repository.common_dir}/objects\n",
         }.items():
             (self.folder / name).write_bytes(os.fsencode(text))
+        if os.path.isfile(attributes := self.repository.common_dir / "info/attributes"):
+            shutil.copyfile(attributes, self.folder / "info/attributes")
         for pattern in "index", "sharedindex.*":
             for index in self.repository.git_dir.glob(pattern):
                 # Its time tells git which files were written too recently to judge by theirs.
@@ -152,23 +157,41 @@ class PrivateGit:
         }
         return await _run(*arguments, cwd=tree, env=env | variables, stdin=stdin)
 
-    async def tracked_now(self) -> list[str]:
-        """Name what the repository's own index holds now. A hint: the agent can write to it."""
-        index = trio.Path(self.repository.git_dir, "index")
-        with suppress(EvidenceError, OSError):
-            if await index.is_file():
-                return _records(await self.run("ls-files", "-z", GIT_INDEX_FILE=str(index)))
-        return []
+    async def stop_converting(self) -> list[str]:
+        """Overrule all attributes. Returns the files that they had made unlike their blobs."""
+        converted = _records(await self.run("ls-files", "-z", "--", _CONVERTED))
+        await trio.Path(self.folder, "info/attributes").write_text(_ATTRIBUTES)
+        return converted
+
+    async def sizes_on_disk(self) -> dict[str, int]:
+        """Say how long each tracked file was when git last read it, or 0 if that is not known."""
+        output = await self.run("ls-files", "-z", "--debug")
+        return await trio.to_thread.run_sync(
+            lambda: {os.fsdecode(m[1]): int(m[2]) for m in _INDEXED_SIZE.finditer(output)}
+        )
+
+    async def tracked_now(self, folders: Iterable[str]) -> list[str]:
+        """Name what the repositories in `folders` track now. A hint: the agent can change it."""
+        names: list[str] = []
+        for folder in folders:
+            with suppress(EvidenceError, OSError):
+                if index := await trio.to_thread.run_sync(_index_in, self.repository.root / folder):
+                    output = await self.run("ls-files", "-z", GIT_INDEX_FILE=str(index))
+                    names += (folder + name for name in _records(output))
+        return names
 
     async def list_files(self, *options: str) -> Listing:
         """List untracked files and whatever `options` add, inside nested repositories too."""
+        entered: list[str] = []
         for _ in range(_MAX_NESTING):
             output = await self.run("ls-files", "-z", "-v", "--others", *options)
             listing = await trio.to_thread.run_sync(Listing.parse, output)
-            if not listing.nested:
-                return listing
+            if set(listing.nested) <= set(entered):
+                break
+            entered += listing.nested
             await self._make_ordinary(listing.nested)
-        raise EvidenceError(f"cannot look inside the nested repository {listing.nested[0]!r}")
+        listing.entered = entered
+        return listing
 
     async def _make_ordinary(self, folders: Iterable[str]) -> None:
         # Git walks any folder that has an index entry below it. Asking the nested repository
@@ -176,6 +199,13 @@ class PrivateGit:
         no_object = "11" * hashlib.new(self.object_format).digest_size
         entries = "".join(f"100644 {no_object}\t{folder}{_PLACEHOLDER}\0" for folder in folders)
         await self.run("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
+
+
+def _index_in(root: Path) -> Path | None:
+    repository = Repository.around(root)
+    if repository and repository.root == root and (repository.git_dir / "index").is_file():
+        return repository.git_dir / "index"
+    return None
 
 
 def _records(output: bytes) -> list[str]:

@@ -15,6 +15,7 @@ from .files import Budget, Version
 from .git import EvidenceError, PrivateGit
 
 _MAX_PATCH = 2 << 20
+_SNIFFED = 8000  # git calls a file binary if it finds a NUL this early
 _CUT_MARKER = b"# zsupervisor: patch cut at 2 MiB; the list of changed files is complete\n"
 # Diffing two folders, git heads a new file "b/x b/x" and a deleted one "a/x a/x".
 _HEADING = re.compile(rb'^diff --git ("?)[ab](/.*) \1[ab]\2$', re.MULTILINE)
@@ -45,16 +46,32 @@ def _by_hash(batch: io.BytesIO, algorithm: str) -> dict[str, bytes]:
     return blobs
 
 
+def as_checked_out(blob: bytes, size_on_disk: int) -> bytes | None:
+    """Undo git's conversion of line endings. Returns None if that does not explain the size."""
+    if size_on_disk in (0, len(blob)):
+        return blob
+    converted = blob.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+    return converted if len(converted) == size_on_disk else None
+
+
 async def write_patch(
-    git: PrivateGit, target: Path, changes: Mapping[str, Change], not_shown: Iterable[str]
+    git: PrivateGit, target: Path, names: Iterable[str], changes: Mapping[str, Change]
 ) -> None:
-    """Write `changes` to `target` (0600), followed by a line for each file `not_shown`."""
+    """Write `changes` to `target` (0600), followed by a line for the rest of `names`."""
+    changes = {name: change for name, change in changes.items() if _can_show(name, change)}
+    not_shown = sorted(name for name in names if name not in changes)
     sides = git.folder / "sides"
     await trio.to_thread.run_sync(_lay_out, sides, changes)
     if changes:
         options = "--no-index", "--no-prefix", "--no-renames", "--output=diff"
         await git.run("diff", *options, "a", "b", tree=sides)
     await trio.to_thread.run_sync(_finish, sides / "diff", target, not_shown)
+
+
+def _can_show(name: str, change: Change) -> bool:
+    """One binary file would make `git apply` refuse them all. A forged index can name any path."""
+    is_binary = any(version and b"\0" in version.content[:_SNIFFED] for version in change)
+    return not is_binary and {"", ".", ".."}.isdisjoint(name.split("/"))
 
 
 def _lay_out(sides: Path, changes: Mapping[str, Change]) -> None:

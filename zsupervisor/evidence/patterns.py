@@ -4,19 +4,20 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, PathSpec
 
 
 class PathPatterns:
     """Patterns anchored at `directory`, matched against paths relative to it.
 
     Each pattern also matches its own literal spelling. So `app/[id]` covers the folder of that
-    name, and an invalid pattern is not an error.
+    name, and an invalid pattern is not an error. One that starts with `directory` starts there.
     """
 
-    def __init__(self, patterns: Iterable[str], directory: Path) -> None:
+    def __init__(self, patterns: Iterable[str], directory: Path = Path()) -> None:
         lines = (line for pattern in patterns for line in _spellings(pattern, directory))
-        self._spec = GitIgnoreSpec.from_lines(filter(_is_usable, lines))
+        # The last match decides. By git's own ranking, "!src/x/" takes nothing out of "src/**".
+        self._spec = PathSpec(GitIgnoreSpec.from_lines(filter(_is_usable, lines)).patterns)
 
     def __contains__(self, path: str) -> bool:
         return self._spec.match_file(path.replace("\n", "\0"))  # its `**` stops at a newline

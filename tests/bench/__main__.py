@@ -2,10 +2,10 @@
 
 import sys
 
-from tests.bench import interfaces, targets
+from tests.bench import evidence, interfaces, targets
 
 TABLES = {
-    ("Work", "zsupervisor", "Beside", "Ratio"): targets.ALL,
+    ("Work", "zsupervisor", "Beside", "Ratio"): (*targets.ALL, evidence.evidence),
     ("Call", "Usual size", "Ten times that", "Growth"): interfaces.ALL,
 }
 names = [part.__name__ for parts in TABLES.values() for part in parts]

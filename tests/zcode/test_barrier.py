@@ -24,7 +24,9 @@ async def test_the_model_is_set_and_read_back_before_the_prompt(rig, generation)
     methods = [method for method in rig.sim.methods if method != "workspace/readState"]
     assert methods == [*STEPS, "session/send", "session/close"]
     workspace = {"workspacePath": str(rig.work), "workspaceKey": "/project"}
-    assert rig.sim.params("session/create") == [{"workspace": workspace, "mode": "edit"}]
+    assert rig.sim.params("session/create") == [
+        {"workspace": workspace, "mode": "edit", "toolDenylist": ["Agent", "Task"]}
+    ]
     assert rig.sim.params("session/setModel")[0]["persistAsWorkspaceLastUsed"] is False
     [request] = rig.sim.records("model_request")
     assert (request["model"], request["level"]) == ("sim/m2", "max")
@@ -220,6 +222,15 @@ async def test_a_plan_approved_in_an_earlier_attempt_does_not_carry_over(rig, ge
     await rig.run(sim.write("second"), mode="plan", resume=rig.ready.session_id)
     assert [path.name for path in rig.work.iterdir()] == ["first"]
     assert [params["mode"] for params in rig.sim.params("session/setMode")] == ["plan"]
+
+
+@pytest.mark.parametrize("mode", ["plan", "build", "edit", "yolo"])
+async def test_only_yolo_gets_subagents_which_may_act_unasked(rig, mode):
+    await rig.run(mode=mode)
+    await rig.run(mode=mode, resume=rig.ready.session_id)
+    openings = rig.sim.params("session/create") + rig.sim.params("session/resume")
+    denied = None if mode == "yolo" else ["Agent", "Task"]
+    assert [params.get("toolDenylist") for params in openings] == [denied] * 2
 
 
 async def test_a_failed_resume_never_becomes_a_fresh_session(rig):

@@ -210,6 +210,10 @@ class _ConsoleOpening(Opening):
 
     _host: Console
 
+    @property
+    def _tooling(self) -> dict[str, list[str]]:
+        return {}  # its runtime may be no official build, and refuse the key
+
     async def _read_back(self, session: dict[str, str]) -> Snapshot:
         reading = await self._call("session/read", session, Reading)
         self._host.read_back(_model(reading))

@@ -23,6 +23,9 @@ T = TypeVar("T")
 
 _THIS_SESSION_ONLY = {"persistAsWorkspaceLastUsed": False}
 _LIVE_EVENTS = {"deliveryKind": "desktop-continuous"}
+# Earlier builds run the built-in Explore subagent in `yolo`, shell included, and any build lets a
+# subagent's definition loosen the mode. A deny list takes whole tools only.
+_NO_SUBAGENTS = {"toolDenylist": ["Agent", "Task"]}
 
 
 class Opening:
@@ -108,15 +111,19 @@ class Opening:
     def _lists_account(self, models: list[CatalogModel]) -> bool:
         return any(self._account and m.provider_id == self._account.provider_id for m in models)
 
+    @property
+    def _tooling(self) -> dict[str, list[str]]:
+        return {} if self._plan.mode == "yolo" else _NO_SUBAGENTS
+
     async def _create(self, **options: str) -> Snapshot:
         params = {"workspace": self._workspace, "mode": self._plan.mode, **options}
-        snapshot = await self._call("session/create", params, Snapshot)
+        snapshot = await self._call("session/create", params | self._tooling, Snapshot)
         self._opened(snapshot)
         return snapshot
 
     async def _resume(self, session_id: str) -> Snapshot:
         params = {"sessionId": session_id, "workspace": self._workspace}
-        snapshot = await self._call("session/resume", params, Snapshot)
+        snapshot = await self._call("session/resume", params | self._tooling, Snapshot)
         if snapshot.session.session_id != session_id:
             raise not_verified(f"ZCode resumed another session than {session_id}")
         self._opened(snapshot)

@@ -197,8 +197,8 @@ def test_drivers_at_once_each_keep_their_own_model_and_leave_no_trace(rig, home)
         driver.type(rig.prompt(shell("true", ask=False)))
     for driver in drivers.values():
         driver.wait("[session] ? (prompt_completed)")
-    [data] = [path for path in rig.temporary.iterdir() if any(path.iterdir())]
-    assert data.stat().st_mode & 0o777 == 0o700
+    [data] = rig.temporary.glob("*/data")
+    assert data.parent.stat().st_mode & 0o777 == 0o700
     assert json.loads(next(data.glob("*.sim/*.json")).read_text())["model"] == ["acme", "m2"]
     for driver in drivers.values():
         driver.quits()

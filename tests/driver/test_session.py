@@ -18,8 +18,12 @@ from tests.support.simulator import (
     write,
 )
 from zsupervisor.driver.exchange import Exchange
+from zsupervisor.driver.options import make_plan, parse
 from zsupervisor.driver.pane import Pane
 from zsupervisor.nurseries import open_background
+from zsupervisor.runtimes.zcode.dialogue import Dialogue
+from zsupervisor.runtimes.zcode.messages import Sent
+from zsupervisor.wire.peer import RpcError
 
 HEADERS = "interaction/requestProviderRuntimeHeaders"
 
@@ -87,6 +91,30 @@ async def test_silence_holds_the_queue_up_only_for_a_time(autojump_clock):
         await exchange.emptied()
     assert sent == [(0, "one"), (45, "two")]
     assert screen.shown == ["[driver] send ✗ timeout: no reply within 45 s"] * 2
+
+
+async def test_a_held_line_is_retried_when_nothing_announces_the_turns_end(rig, autojump_clock):
+    sent = []
+
+    async def call(method, params, shape):
+        sent.append((trio.current_time(), params["content"]))
+        if trio.current_time() < 7:
+            raise RpcError(-32010, "A turn is running")
+        return Sent(accepted=True)
+
+    plan = make_plan(parse(["--config", str(rig.config), "--profile", "glm"]), rig.temporary)
+    pane = Pane(screen := Recorded())
+    dialogue = Dialogue(plan, None, SimpleNamespace(call=call, failure=None), pane)
+    dialogue._ready = object()  # as after the barrier
+    exchange = Exchange(dialogue, pane, screen, 45)
+    with trio.fail_after(60):
+        async with open_background() as nursery:
+            nursery.start_soon(exchange.send_forever)
+            await exchange.queue("one")
+            await exchange.queue("two")
+            await exchange.emptied()
+    assert sent == [(0, "one"), (5, "one"), (10, "one"), (10, "two")]
+    assert screen.shown.count("[driver] held (turn running): one") == 1
 
 
 def test_every_request_is_answered_and_none_is_granted(rig):

@@ -38,6 +38,22 @@ def test_a_signal_closes_the_session_once_and_sweeps(rig, number):
     driver.wait("[driver] dropped 1 queued input(s)")
 
 
+def test_a_killed_driver_leaves_no_process_and_the_next_removes_its_folder(rig):
+    killed = rig.with_profile().type(rig.prompt(DETACHED, hang()))
+    tool, child = rig.sim.wait("spawn")["child"], rig.sim.starts[0]["pid"]
+    pids = [tool, child, parent_of(child)]
+    [abandoned] = rig.temporary.iterdir()
+    assert not any(b"key-acme" in p.read_bytes() for p in abandoned.rglob("*") if p.is_file())
+    rig.with_profile().eof().exits(0)
+    assert list(rig.temporary.iterdir()) == [abandoned]
+
+    killed.process.kill()
+    killed.process.wait()
+    wait_until(lambda: not any(map(is_alive, pids)))
+    rig.with_profile().eof().exits(0)
+    assert list(rig.temporary.iterdir()) == []
+
+
 def test_quit_ends_a_child_that_answers_nothing_or_resists(rig):
     # Two at once, because each takes three seconds.
     mute = Simulator(rig.folder, "mute", accept_settings=True, faults=silence("session/send"))
@@ -65,6 +81,7 @@ def test_a_refused_close_fails_only_a_quit(rig, quit, code):
     rig.configure(faults=refuse("session/close", 7, "no"))
     driver = rig.with_settings().ready().type(*quit).eof().exits(code)
     assert "[driver] close ✗ 7: no" in driver.lines
+    assert "[driver] close NOT confirmed within timeout" in driver.lines
 
 
 @pytest.mark.parametrize(
@@ -78,6 +95,7 @@ def test_losing_the_child_exits_66(rig, step, line):
     driver = rig.with_profile().ready().type(rig.prompt(DETACHED, text("last words"), step))
     driver.exits(66).wait(line)
     assert "[model] last words" in driver.lines
+    assert "NOT confirmed" not in driver.output
     assert not is_alive(rig.sim.children[0])
 
 

@@ -101,11 +101,12 @@ class Driver:
             tell("[driver] dropped {} queued input(s) that the model never received", dropped)
         if self._pane.session_id and worker.closed_cleanly:
             tell("[driver] close ✓")
+        elif self._pane.session_id and code != Exit.CHILD_EXITED:
+            tell("[driver] close NOT confirmed within timeout")
         if self._closing_on_request:
             if worker.closed_cleanly:
                 tell("[driver] bye")
             else:
-                tell("[driver] close NOT confirmed within timeout")
                 code = Exit.CLOSE_UNCONFIRMED
         if not worker.cleanup.verified:
             for pid in worker.cleanup.survivors or [worker.child.pid]:

@@ -3,8 +3,6 @@
 import argparse
 import signal
 from collections.abc import AsyncIterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import trio
 
@@ -15,6 +13,7 @@ from ..process.ancestry import inside_worker
 from ..process.containment import open_containment
 from ..runtimes.worker import Worker
 from .driver import Driver, Ending, Exit
+from .folder import PROOF, open_folder
 from .options import make_plan, parse
 from .pane import Pane
 from .screen import Screen
@@ -48,10 +47,10 @@ async def _run(options: argparse.Namespace, screen: Screen, ending: Ending) -> i
     if inside_worker():
         raise SetupError("a worker may not start another worker; run this outside the task")
     pane = Pane(screen)
-    with TemporaryDirectory(prefix="zsupervisor-drive-", ignore_cleanup_errors=True) as data_dir:
-        plan = await trio.to_thread.run_sync(make_plan, options, Path(data_dir))
+    async with open_folder() as folder:
+        plan = await trio.to_thread.run_sync(make_plan, options, folder / "data")
         async with open_containment() as containment, open_background() as nursery:
-            worker = Worker(containment, plan, pane)
+            worker = Worker(containment, plan, pane, folder / PROOF)
             async with worker.running():
                 screen.hide(worker.secrets)
                 _introduce(worker, screen)

@@ -6,10 +6,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from tests.support import simulator as sim
 from zsupervisor.cli import packages, status
 from zsupervisor.config import Config, Profile, load_config
 from zsupervisor.contract.status import STATUSES
 from zsupervisor.contract.task import MODES, TaskPackage
+from zsupervisor.paths import SetupError
 
 CONF = Path(__file__).parents[2] / "conf"
 
@@ -51,6 +53,54 @@ def test_a_directory_in_a_file_is_relative_to_the_file(zs):
     assert str(zs.project / "plans/app") in zs("run", "-f", "plans/t.toml").err
 
 
+def test_chinese_names_and_text_as_windows_saves_them(newcomer):
+    def save(path, text):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+
+    zs = newcomer
+    zs.configure(智谱={"mode": "edit", "env_file": "环境 变量.env", "env": {"CITY": "Zürich"}})
+    save(zs.config, "# 我的配置\n" + zs.config.read_text())
+    save(zs.config.with_name("环境 变量.env"), "GREETING=你好\n")
+    zs.project = zs.project.rename(zs.home / "我的 项目")
+    objective = "修复 café 🙂\n第二行 " + sim.script(sim.write("说明 书.md"))
+    task = f"profile = '智谱'\nworkspace = '我的 项目/'\nobjective = '''{objective}'''\n"
+    save(zs.home / "任务.toml", task)
+
+    result = zs.json("run", "--file", "../任务.toml", env={"LANG": "C"})
+    assert result["verification"]["changed_files"] == ["说明 书.md"]
+    [start], [prompt] = zs.sims["智谱"].starts, zs.sims["智谱"].prompts
+    assert start["cwd"] == str(zs.project)
+    assert (start["env"]["GREETING"], start["env"]["CITY"]) == ("你好", "Zürich")
+    assert objective in prompt
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"max_worker = 1", "unknown key `max_worker`; did you mean `max_workers`?"),
+        (b"[profile.a]", "unknown key `profile`; did you mean `profiles`?"),
+        (b'[profiles.a]\nModel = "a/b"', "profiles.a: unknown key `Model`; did you mean `model`?"),
+        (b'model = "a/b"', "`model` belongs to a profile"),
+        (b"[profiles.a]\nkeep_days = 3", "`keep_days` is for the whole daemon"),
+        (b'[profiles]\nruntime = "codex"', "such as [profiles.NAME]"),
+        (b'[profiles.a]\nmode = "Plan"', "profiles.a.mode: must be one of plan, build, edit, yolo"),
+        (b'[profiles.a]\ncommand = "node x"', "profiles.a.command: must be a list"),
+        (b'[profiles.a]\nkill_timeout = "3s"', "must be a number of seconds"),
+        (b'[profiles.a]\nprovider_config = ""', "profiles.a.provider_config: must be a path"),
+        (b'[profiles.a]\napprove = [{tool = "Bash", command = ["x"]}]', "unknown key `command`"),
+        ("keep_days = 1\n# 中文".encode("gbk"), "not UTF-8 text (byte 0xd6 on line 2)"),
+        ("keep_days = 1".encode("utf-16"), "is UTF-16"),
+    ],
+)
+def test_a_slip_in_the_config_is_named_with_its_fix(tmp_path, content, cause):
+    (path := tmp_path / "config.toml").write_bytes(content)
+    with pytest.raises(SetupError) as refused:
+        load_config(str(path))
+    assert str(refused.value).startswith(f"{path}: ")
+    assert cause in str(refused.value)
+
+
 def test_a_refusal_halfway_says_what_was_submitted(zs):
     tasks = [{"objective": "a"}, {"objective": "b", "profile": "absent"}, {"objective": "c"}]
     done = zs("submit", "-f", "-", input=json.dumps(tasks).encode(), code=64)
@@ -69,7 +119,8 @@ def test_a_refusal_halfway_says_what_was_submitted(zs):
         (b'{"tasks": [{"task_id": "a"}, {"task_id": "a"}]}', "two tasks have the id 'a'"),
         (b'{"objective": "a",}', "not valid JSON"),
         (b"objective: a", "not valid TOML"),
-        ('objective = "a"'.encode("utf-16"), "save it as UTF-8"),
+        ('objective = "a"'.encode("utf-16"), "is UTF-16"),
+        (b'{"objective": "a", "workspace": ""}', "`workspace` is empty"),
         (b'context = "a"', "has no `objective`"),
         (b"", "holds no task"),
     ],

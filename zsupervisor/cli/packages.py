@@ -9,6 +9,7 @@ from argparse import ArgumentTypeError
 
 from ..control.connection import REQUEST_LIMIT
 from ..paths import SetupError
+from ..slips import not_utf8, unknown_key
 from . import values
 
 TYPE_CHECKING = False  # without importing `typing`
@@ -118,8 +119,8 @@ def _read_file(path: str) -> list[Json]:
         return [_anchored(task, os.path.dirname(path)) for task in tasks]
     except OSError as error:
         problem = f"cannot be read: {error.strerror}"
-    except UnicodeDecodeError:
-        problem = "is not UTF-8 text; save it as UTF-8"
+    except UnicodeDecodeError as error:
+        problem = not_utf8(error)
     except RecursionError:
         problem = "is nested too deeply to be a task"
     except ValueError as error:
@@ -177,7 +178,9 @@ def _checked(task: object, where: str) -> Json:
             if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
                 raise ValueError(f'{where}`{key}` must be a list of strings, such as ["…"]')
         elif key not in SINGLES:
-            raise ValueError(f"{where}unknown key `{key}`; {_nearest_key(key)}")
+            raise ValueError(where + unknown_key(key, [*SINGLES, *LISTS, "tasks"]))
+        elif value == "" and key != "context":  # a template's blank must not mean "the default"
+            raise ValueError(f"{where}`{key}` is empty; fill it in or remove it")
         elif key == "timeout_ms":
             if not isinstance(value, int):
                 raise ValueError(f"{where}`timeout_ms` must be a whole number, such as 1800000")
@@ -189,11 +192,3 @@ def _checked(task: object, where: str) -> Json:
         elif not isinstance(value, dict if key == "model" else str):
             raise ValueError(f"{where}`{key}` must be a string in quotes")
     return given
-
-
-def _nearest_key(key: str) -> str:
-    import difflib
-
-    known = [*SINGLES, *LISTS]
-    close = difflib.get_close_matches(key.lower(), [*known, "tasks"], n=1)
-    return f"did you mean `{close[0]}`?" if close else f"use {', '.join(known)}"

@@ -23,6 +23,7 @@ class Locations:
         state = state or os.environ.get("ZSUPERVISOR_STATE_DIR")
         socket = socket or os.environ.get("ZSUPERVISOR_SOCKET")
         self.config_is_named = bool(config)
+        self.state_is_named = bool(state)
         self.is_default = not (config or state or socket)
 
         noted_config, noted_state, noted_socket = _read_note()

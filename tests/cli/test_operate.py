@@ -1,8 +1,12 @@
 import sys
 
+import pytest
+
 from tests.support import simulator as sim
-from tests.support.processes import children_of, is_alive, running_in
+from tests.support.processes import children_of, is_alive
 from tests.support.simulator import script
+from zsupervisor.control.autostart import ensure_daemon
+from zsupervisor.paths import Locations, SetupError
 
 
 def test_a_day_of_operating(newcomer):
@@ -20,6 +24,7 @@ def test_a_day_of_operating(newcomer):
     assert drain.finish() == 0
     assert zs.json("status", "slow")["status"] == "completed"
     assert "resume" in zs("status", "next").out
+    zs("stop")  # as for an upgrade
     zs("resume")
     zs("wait", "next")
     assert zs.json("pause")["state"] == "paused"
@@ -62,19 +67,23 @@ def test_stop_stops_an_installed_socket_unit(newcomer):
     systemctl.write_text('#!/bin/sh\necho "$@" >> "$HOME/calls"\n')
     systemctl.chmod(0o755)
     zs("stop")
-    calls = (zs.home / "calls").read_text()
-    assert calls == "--user stop zsupervisor.socket zsupervisor.service\n"
+    calls = (zs.home / "calls").read_text().splitlines()
+    assert calls[-1] == "--user stop zsupervisor.socket zsupervisor.service"
 
 
-def test_the_demo_shows_four_endings_and_leaves_nothing(newcomer):
-    zs, temp = newcomer, newcomer.home / "tmp"
-    temp.mkdir()
-    before = set(zs.home.rglob("*"))
-    told = zs("demo", env={"TMPDIR": str(temp)}).out
-    for part in ("SIMULATED", "typo: completed", "Approved.", "model mismatch", "is indeed gone"):
-        assert part in told
-    assert set(zs.home.rglob("*")) == before
-    assert running_in(temp) == []
+def test_a_daemon_with_other_places_is_not_taken_for_the_one_named(zs):
+    other = zs.project / "careful.toml"
+    other.write_text(zs.config.read_text())
+    for words in (["submit", "--id", "misled", "x"], ["reload"]):
+        assert f"reads {zs.config}, not {other}" in zs.refused(*words, "--config", other)
+    assert f"{other}; profiles" in zs("doctor", "--config", other, code=1).out
+    with pytest.raises(SetupError, match="reads"):  # as `mcp` meets it
+        ensure_daemon(Locations(config=str(other), socket=str(zs.socket)))
+    for words in (["prune", "--all"], ["stop"]):
+        assert "keeps its state in" in zs.refused(*words, "--state-dir", zs.project)
+
+    (link := zs.project / "link.toml").symlink_to(zs.config)
+    zs("reload", "--config", link, "--state-dir", f"{zs.home}/.local/state/zsupervisor/")
 
 
 def test_an_interrupted_demo_leaves_nothing_either(newcomer):

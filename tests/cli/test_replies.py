@@ -39,7 +39,9 @@ def test_a_request_is_found_behind_many_events(zs):
 def test_answering_with_flags(zs):
     asks = sim.question("Which?", options=["red", "green"], save="it")
     request = zs.asking("asked", script(asks, sim.report(summary=sim.ref("it"))))
-    assert f"zsupervisor answer asked {request}" in zs.refused("approve", "asked")
+    hint = f"zsupervisor answer asked {request} -a TEXT"
+    for told in (zs.refused("approve", "asked"), zs("status").out, zs("status", "asked").out):
+        assert hint in told
     assert "2) green" in zs("answer", "asked", code=64).err
     assert request in zs.refused("answer", "asked", "1:other", "-a", "red")
     zs("answer", "asked", "-a", "2")

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 
 from tests.support import simulator as sim
 from tests.support.simulator import script
+from zsupervisor.cli.board import render_board
 from zsupervisor.cli.progress import Commentary
 from zsupervisor.cli.screen import Screen, cells, fold
 from zsupervisor.contract.feedback_text import render_full
@@ -84,6 +85,31 @@ def test_fifty_chinese_tasks_fit_one_screen(newcomer):
         "first"
     ]
     assert zs("list", "--since", "2999-01-01").out == "No tasks.\n"
+
+
+def test_top_gives_its_room_to_the_workers():
+    at = "2030-01-01T00:00:00.000Z"
+    tasks = [{"task_id": f"w{n}", "started_at": at, "activity": "executing"} for n in range(8)]
+    unknown = dict.fromkeys(["tool", "tokens", "memory_bytes", "model", "storage_error"])
+    daemon = {
+        **unknown,
+        "state": "running",
+        "pid": 1,
+        "started_at": at,
+        "version": "1",
+        "max_workers": 8,
+        "default_profile": "p",
+        "counts": {"queued": 40},
+        "workers": [t | unknown for t in tasks],
+        "holds": [],
+        "stuck": [],
+        "requests": [],
+        "queue": [{"task_id": "q", "queued_at": at, "waiting_on": "workers"}] * 20,
+    }
+    lines = render_board(None, Screen(), daemon, height=17, costs=True)
+    assert [line.split()[0] for line in lines[4:12]] == [task["task_id"] for task in tasks]
+    assert len(lines) == 17
+    assert "38 more" in lines[-1]
 
 
 def test_feedback(zs):

@@ -17,6 +17,7 @@ import pytest
 
 from tests.support.daemon import Daemon
 from tests.support.processes import wait_until
+from zsupervisor.control.autostart import JOURNAL_COMMAND
 from zsupervisor.process.cgroup import Cgroup
 
 SERVICE, SOCKET = "zsupervisor.service", "zsupervisor.socket"
@@ -28,6 +29,12 @@ _BOOT = """
 set -e
 mount -t tmpfs none /sys/fs/cgroup  # the kernel will not mount cgroup2 right on top of itself
 mount -t cgroup2 none /sys/fs/cgroup
+# Only under this name does the journal know its units for a user's.
+mkdir /sys/fs/cgroup/user@0.service
+echo $$ > /sys/fs/cgroup/user@0.service/cgroup.procs
+if grep -qw memory /sys/fs/cgroup/cgroup.controllers; then
+    echo +memory > /sys/fs/cgroup/cgroup.subtree_control
+fi
 mount -t tmpfs none /run
 mount -t tmpfs none /var/log
 mkdir -p /run/systemd/system /run/systemd/journald.conf.d /run/user
@@ -91,7 +98,7 @@ class Login(Daemon):
     @property
     def journal(self):
         """The service's lines, each as (priority, text)."""
-        lines = self.shell("journalctl", "-q", "--all", "-o", "json", "-t", "zsupervisor")
+        lines = self.shell(*JOURNAL_COMMAND.split(), "-q", "--all", "-o", "json")
         return [(int(e["PRIORITY"]), e["MESSAGE"]) for e in map(json.loads, lines.splitlines())]
 
     @property

@@ -35,6 +35,12 @@ def test_a_client_without_xdg_variables_activates_it_and_stop_stops_both_units(s
     assert service.finish(task_id)["summary"] == "Carried on"
 
 
+def test_stop_does_not_wake_the_daemon_that_it_is_to_stop(service):
+    service.systemctl("stop", SERVICE)
+    assert service.cli("stop") == "No daemon was running.\n"
+    assert service.show("ActiveState", SOCKET) == "inactive"
+
+
 def test_sigkill_leaves_no_process_and_loses_no_task(login):
     login.configure(max_workers=1)
     login.cli("service", "install")
@@ -125,6 +131,9 @@ def test_a_bad_config_is_explained_to_the_client_and_not_retried(service):
     assert (service.show("ExecMainStatus"), service.show("NRestarts")) == ("64", "0")
     assert "max_wrokers" in service.show("StatusText")
     assert service.show("SubState", SOCKET) == "listening"
+    checks = json.loads(service.cli("doctor", "--json", code=1))["checks"]
+    assert [check["name"] for check in checks if check["status"] == "error"] == ["config", "daemon"]
+    service.until("ActiveState", "failed")
     service.configure(max_workers=2)
     assert service.call("daemon_status")["max_workers"] == 2
 

@@ -16,7 +16,7 @@ _GROUPS = {
         "demo": ("demo", "Take a ten-second tour with simulated agents"),
         "init": ("init", "Find your runtime, pick a model and write the config"),
         "doctor": ("setup", "Check the set-up, and say how to fix it"),
-        "models": ("setup", "List a profile's models, or choose its default"),
+        "models": ("setup", "List a profile's models, or pin one"),
     },
     "Giving work": {
         "run": ("work", "Run a task here, follow it and print its result"),

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import cycle
-
 from .screen import TONES, age
 
 TYPE_CHECKING = False  # without importing `typing`
@@ -31,13 +29,10 @@ def render_board(
 ) -> list[str]:
     """At most `height` lines, if the headings allow it. What is left out is counted."""
     lines = list(_health(command, screen, daemon))
-    sections = [
-        _attention(command, screen, daemon),
-        _workers(screen, daemon["workers"], costs),
-        _queue(screen, daemon),
-    ]
+    workers = _workers(screen, daemon["workers"], costs)
+    sections = [_attention(command, screen, daemon), workers, _queue(screen, daemon)]
     sections = [section for section in sections if section[2]]
-    shares = _share(sections, height - len(lines))
+    shares = _share(sections, height - len(lines), favoured=workers if costs else None)
     for (heading, items, total), shown in zip(sections, shares, strict=True):
         lines += ["", *heading, *(line for item in items[:shown] for line in item)]
         if total > shown:
@@ -49,20 +44,21 @@ def name_activity(code: str) -> str:
     return _ACTIVITIES.get(code, code)
 
 
-def _share(sections: list[Section], room: int) -> list[int]:
-    """How many items of each section fit, when they take turns. Each shows at least one."""
-    room -= sum(len(heading) + 1 for heading, _, _ in sections)
-    room -= sum(total > 0 for _, _, total in sections)  # for "and more", returned if unneeded
+def _share(sections: list[Section], room: int, favoured: Section | None) -> list[int]:
+    """How many items of each section fit: one each, then `favoured`'s, then by turns."""
+    room -= sum(len(heading) + 2 for heading, _, _ in sections)  # a gap, and an "and more"
     shares = [0] * len(sections)
-    turns, idle = cycle(enumerate(sections)), 0
-    while idle < len(sections):
-        index, (_, items, total) = next(turns)
-        shown = shares[index]
-        idle += 1
-        if shown < len(items):
-            cost = len(items[shown]) - (shown + 1 == total)
-            if cost <= room or not shown:
-                room, shares[index], idle = room - cost, shown + 1, 0
+    turns = sorted(
+        (number > 0, section is not favoured, number, index)
+        for index, section in enumerate(sections)
+        for number in range(len(section[1]))
+    )
+    for *_, number, index in turns:
+        _, items, total = sections[index]
+        cost = len(items[number]) - (number + 1 == total)  # the last needs no "and more"
+        if number == shares[index] and (cost <= room or number == 0):
+            room -= cost
+            shares[index] += 1
     return shares
 
 
@@ -104,6 +100,8 @@ def _attention(command: Command, screen: Screen, daemon: Json) -> Section:
             f"{asked['task_id']} ({age(asked['created_at'])} ago) {asked['summary']}",
             "answer" if asked["kind"] == "question" else "approve",
             *(asked["task_id"], asked["request_id"]),
+            # On a terminal, `answer` shows the whole question and asks.
+            *(("-a", "TEXT") if asked["kind"] == "question" and not screen.is_terminal else ()),
         )
         for asked in daemon["requests"]
     ]
@@ -121,10 +119,8 @@ def _workers(screen: Screen, workers: list[Json], costs: bool) -> Section:
         memory = worker["memory_bytes"]
         spent = [_compact(worker["tokens"]), "-" if memory is None else f"{memory >> 20}M"]
         model = worker["model"] or "-"
-        if (
-            "/" in model and len(model) > screen.width - _BESIDE_MODEL
-        ):  # its end says more than its start
-            model = "…/" + model.partition("/")[2]
+        if "/" in model and len(model) > screen.width - _BESIDE_MODEL:
+            model = "…/" + model.partition("/")[2]  # its end says more than its start
         return [*start, *spent, model]
 
     header = [

@@ -9,6 +9,7 @@ import sys
 from functools import cached_property, partial
 
 from ..control.connection import Connection, NotListening
+from ..control.identity import require_config, require_state
 from ..paths import Locations, SetupError
 
 TYPE_CHECKING = False  # without importing `typing`
@@ -78,12 +79,14 @@ class Command(argparse.ArgumentParser):
 
     @cached_property
     def connection(self) -> Connection:
-        return Connection(self.locations.socket)
+        connection = Connection(self.locations.socket)
+        require_state(connection, self.locations)
+        return connection
 
     def start_daemon(self) -> None:
         """Unless one is listening."""
         try:
-            self.connection  # noqa: B018
+            require_config(self.connection, self.locations)
         except NotListening:
             from ..control.autostart import ensure_daemon
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from ..control.identity import require_config
 from ..terminal import printable
 from . import values
 from .command import Command, Exit
@@ -50,6 +51,7 @@ def resume(command: Command) -> None:
     command.add_argument("--profile", metavar="NAME", help="only lift this profile's hold")
     command.add_json()
     options = command.parse()
+    command.start_daemon()  # a pause outlasts `stop`, and so must the way to undo it
 
     def render(daemon: Json) -> Iterator[str]:
         done = f"No hold is left on {options.profile}" if options.profile else "Resumed"
@@ -63,6 +65,7 @@ def resume(command: Command) -> None:
 def reload(command: Command) -> None:
     command.add_json()
     command.parse()
+    require_config(command.connection, command.locations)
     daemon = command.call("daemon_reload")
     command.show(daemon, lambda _: [printable(f"Reloaded {daemon['config']}.")])
 

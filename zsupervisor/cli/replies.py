@@ -17,8 +17,7 @@ def approve(command: Command) -> int:
     options = command.parse()
     request = _choose(command)
     if request.kind == "question":
-        hint = command.hint("answer", request.task_id, request.id)
-        raise Refusal("TASK_INVALID", f"this is a question; use `{hint}`")
+        raise Refusal("TASK_INVALID", f"this is a question; use `{request.grant_hint}`")
     # Lists show only the start of a request, so a person gets to see all of it first.
     if someone_is_there() and not (options.yes or options.json):
         return _interactively(command, request)
@@ -49,8 +48,8 @@ def answer(command: Command) -> int:
     options = command.parse()
     request = _choose(command)
     if request.kind != "question":
-        hint = command.hint("approve", request.task_id, request.id)
-        raise Refusal("TASK_INVALID", f"this is a {request.kind}, not a question; use `{hint}`")
+        problem = f"this is a {request.kind}, not a question"
+        raise Refusal("TASK_INVALID", f"{problem}; use `{request.grant_hint}`")
     if not options.answer and someone_is_there():
         return _interactively(command, request)
     questions = request.questions

@@ -46,6 +46,14 @@ class Request:
             for question in _having(self._params.get("questions"), "question")
         }
 
+    @property
+    def grant_hint(self) -> str:
+        """The command that says yes, or answers."""
+        if self.kind != "question":
+            return self._command.hint("approve", self.task_id, self.id)
+        answers = ["-a", "TEXT"] * len(self.questions)
+        return self._command.hint("answer", self.task_id, self.id, *answers)
+
     def render(self, screen: Screen) -> list[str]:
         asks = {
             "permission": f"asks to use {self._params.get('toolName', 'a tool')}",
@@ -60,8 +68,8 @@ class Request:
 
     def advice(self, screen: Screen) -> list[str]:
         """The commands that reply."""
-        verbs = ("answer" if self.kind == "question" else "approve", "deny")
-        return [screen.paint("  " + self._command.hint(v, self.task_id, self.id)) for v in verbs]
+        denial = self._command.hint("deny", self.task_id, self.id)
+        return [screen.paint(f"  {hint}") for hint in (self.grant_hint, denial)]
 
     def grant(self, answers: dict[str, str] | None = None) -> Json:
         return self._reply("allow" if self.kind == "permission" else "accept", answers=answers)

@@ -9,7 +9,15 @@ from importlib.resources import files
 from pathlib import Path
 
 from ..config import Config, Profile
-from ..control.autostart import SERVICE_UNIT, SOCKET_UNIT, stop_daemon, systemctl, unit_installed
+from ..control.autostart import (
+    JOURNAL_COMMAND,
+    SERVICE_UNIT,
+    SOCKET_UNIT,
+    service_is_active,
+    stop_daemon,
+    systemctl,
+    unit_installed,
+)
 from ..control.connection import Connection, NotListening
 from ..daemon.folders import write_private
 from ..paths import Locations, SetupError
@@ -60,7 +68,7 @@ def install(locations: Locations) -> None:
     systemctl(locations, "start", *_UNITS)
 
     print(printable(f"Installed in {_folder()}, and running."))
-    print("Its log: journalctl --user -u zsupervisor")
+    print(f"Its log: {JOURNAL_COMMAND}")
     for note in _notes(config):
         print(printable(note))
 
@@ -110,11 +118,8 @@ def _forget_failures(locations: Locations) -> None:
 
 
 def _running_tasks(locations: Locations) -> int:
-    if unit_installed(locations):
-        try:
-            systemctl(locations, "is-active", SERVICE_UNIT)
-        except SetupError:
-            return 0  # to ask it would start it, perhaps from an installation that is gone
+    if unit_installed(locations) and not service_is_active(locations):
+        return 0
     with suppress(NotListening), Connection(locations.socket) as daemon:
         return len(daemon.call("daemon_status")["workers"])
     return 0

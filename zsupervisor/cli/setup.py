@@ -9,6 +9,8 @@ from contextlib import suppress
 from ..contract.errors import Refusal
 from ..contract.feedback_text import name_model
 from ..control.connection import NotListening, Unreachable
+from ..control.identity import require_config
+from ..paths import SetupError
 from . import values
 from .command import Command, Exit
 from .screen import TONES, Screen, count
@@ -26,8 +28,9 @@ def doctor(command: Command) -> int:
     command.add_json()
     command.parse()
     try:
+        require_config(command.connection, command.locations)
         diagnosis = command.call("doctor")
-    except Unreachable as problem:
+    except (Unreachable, Refusal, SetupError) as problem:
         diagnosis = _diagnose_alone(command, problem)
     command.show(diagnosis, _render_diagnosis)
     failed = any(check["status"] == "error" for check in diagnosis["checks"])
@@ -38,7 +41,10 @@ def models(command: Command) -> None:
     command.add_argument("--profile", metavar="NAME", help="default: the default profile")
     change = command.add_mutually_exclusive_group()
     change.add_argument(
-        "--set", type=values.model, metavar="PROVIDER/MODEL", help="store the profile's default"
+        "--set",
+        type=values.model,
+        metavar="PROVIDER/MODEL",
+        help="pin a model, as the stored default",
     )
     change.add_argument("--clear", action="store_true", help="forget the stored default")
     command.add_argument("--reasoning", metavar="LEVEL", help="the reasoning level for --set")
@@ -57,7 +63,7 @@ def models(command: Command) -> None:
         command.show(_catalog(command), lambda catalog: _render_catalog(command, catalog, stored))
 
 
-def _diagnose_alone(command: Command, problem: Unreachable) -> Json:
+def _diagnose_alone(command: Command, problem: Exception) -> Json:
     import msgspec
 
     from ..contract.operator import Check
@@ -126,5 +132,5 @@ def _render_catalog(command: Command, catalog: Json, stored: Json | None) -> Ite
         )
     else:
         profile = ("--profile", command.options.profile) if command.options.profile else ()
-        yield "No default is stored, so the profile's model applies. To store one:"
+        yield "No default is stored, so the profile's model applies; pin one with"
         yield screen.paint(f"  {command.hint('models', *profile, '--set', 'PROVIDER/MODEL')}")

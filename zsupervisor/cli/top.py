@@ -47,7 +47,7 @@ def _frame(command: Command) -> list[str]:
     try:
         # So is the connection, which lets the view outlast a restart of the daemon.
         with Connection(command.locations.socket) as connection:
-            query = {"memory": True, "queue_limit": screen.height // 8}  # workers come first
+            query = {"memory": True, "queue_limit": screen.height}
             daemon = connection.call("daemon_status", query)
         lines = render_board(command, screen, daemon, height=screen.height - 1, costs=True)
     except Unreachable as error:

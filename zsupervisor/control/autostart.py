@@ -9,15 +9,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ..paths import Locations, SetupError
 from ..process import ancestry, linux
 from .connection import Connection, NotListening
+from .identity import require_config, require_state
 
 SOCKET_UNIT = "zsupervisor.socket"
 SERVICE_UNIT = "zsupervisor.service"
 LOG_NAME = "daemon.log"
+# Not `--user -u`, which finds nothing where the journal has no file for each user.
+JOURNAL_COMMAND = "journalctl --user-unit zsupervisor"
 
 _START_LIMIT_S = 60
 _DEFAULT_SOCKET = "/zsupervisor/control.sock"
@@ -37,32 +40,14 @@ else:
 def ensure_daemon(locations: Locations) -> None:
     """Returns once a daemon listens. It outlives the caller.
 
-    Raises `SetupError` with the reason if none will start, and `Unreachable` if the socket is
-    not ours to use.
+    Raises `SetupError` if none will start or it has other places than those named, `Refusal` if
+    systemd's says why it cannot start, and `Unreachable` if the socket is not ours to use.
     """
-    if is_listening(locations):
-        return
-    if ancestry.inside_worker():
-        raise SetupError("a worker may not start a daemon; run this outside the task")
-    if unit_installed(locations):
-        _start_unit(locations)
-        return
-    try:
-        os.makedirs(locations.state, mode=0o700, exist_ok=True)
-        log = os.open(
-            os.path.join(locations.state, LOG_NAME), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600
-        )
-    except OSError as error:
-        raise SetupError(
-            f"cannot write to {locations.state}: {error.strerror}; choose another with --state-dir"
-        ) from None
-    try:
-        fcntl.flock(log, fcntl.LOCK_EX)  # racing starters take turns
-        if not is_listening(locations):
-            _start_detached(locations, log)
-    finally:
-        fcntl.flock(log, fcntl.LOCK_UN)  # closing is not enough: the daemon has a copy
-        os.close(log)
+    if not is_listening(locations):
+        _start(locations)
+    with Connection(locations.socket) as daemon:
+        require_state(daemon, locations)
+        require_config(daemon, locations)
 
 
 @contextmanager
@@ -93,16 +78,20 @@ def stop_daemon(locations: Locations) -> bool:
     """Returns once the daemon has exited, and with it its workers. False if there was none."""
     if ancestry.inside_worker():
         raise SetupError("a worker may not stop the daemon; run this outside the task")
-    was_listening = is_listening(locations)
+    was_active = False
     if unit_installed(locations):
+        if was_active := service_is_active(locations):
+            with suppress(NotListening), Connection(locations.socket) as connection:
+                require_state(connection, locations)
         systemctl(locations, "stop", SOCKET_UNIT, SERVICE_UNIT)
     try:
         with Connection(locations.socket) as connection:
+            require_state(connection, locations)
             daemon = ancestry.find(connection.peer_pid)
             # The peer is whoever made the socket, which may be systemd itself.
             named = connection.call("daemon_status", {"queue_limit": 0})["pid"]
     except NotListening:
-        return was_listening
+        return was_active
     if daemon is None or daemon.pid != named:
         raise SetupError(
             f"a service manager or a container holds {locations.socket}; stop the daemon there"
@@ -137,6 +126,15 @@ def unit_installed(locations: Locations) -> bool:
     return any(f"ListenStream={name}" in lines for name in names)
 
 
+def service_is_active(locations: Locations) -> bool:
+    """Asks systemd, because connecting would start the daemon, and with it the queue."""
+    try:
+        systemctl(locations, "is-active", SERVICE_UNIT)
+    except SetupError:
+        return False
+    return True
+
+
 def systemctl(locations: Locations, *arguments: str) -> None:
     """Runs `systemctl --user`, also for a caller whose XDG variables were stripped."""
     try:
@@ -151,9 +149,7 @@ def systemctl(locations: Locations, *arguments: str) -> None:
         raise SetupError(f"cannot run systemctl: {error.strerror}; put it on PATH") from None
     if done.returncode:
         reason = done.stderr.strip().partition("\n")[0]
-        raise SetupError(
-            f"systemctl --user {arguments[0]}: {reason} (see `journalctl --user -u zsupervisor`)"
-        )
+        raise SetupError(f"systemctl --user {arguments[0]}: {reason} (see `{JOURNAL_COMMAND}`)")
 
 
 def _runtime_dir(locations: Locations) -> str:
@@ -162,6 +158,30 @@ def _runtime_dir(locations: Locations) -> str:
     if locations.is_default and not locations.socket.startswith(locations.state + "/"):
         return locations.socket.removesuffix(_DEFAULT_SOCKET)
     return f"/run/user/{os.getuid()}"
+
+
+def _start(locations: Locations) -> None:
+    if ancestry.inside_worker():
+        raise SetupError("a worker may not start a daemon; run this outside the task")
+    if unit_installed(locations):
+        _start_unit(locations)
+        return
+    try:
+        os.makedirs(locations.state, mode=0o700, exist_ok=True)
+        log = os.open(
+            os.path.join(locations.state, LOG_NAME), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600
+        )
+    except OSError as error:
+        raise SetupError(
+            f"cannot write to {locations.state}: {error.strerror}; choose another with --state-dir"
+        ) from None
+    try:
+        fcntl.flock(log, fcntl.LOCK_EX)  # racing starters take turns
+        if not is_listening(locations):
+            _start_detached(locations, log)
+    finally:
+        fcntl.flock(log, fcntl.LOCK_UN)  # closing is not enough: the daemon has a copy
+        os.close(log)
 
 
 def _start_unit(locations: Locations) -> None:
@@ -221,7 +241,9 @@ def _wait_for_start(pid: int, news: socket.socket) -> None:
         return
     deadline = time.monotonic() + _START_LIMIT_S
     try:
-        while news in select.select([news, exited], [], [], max(0, deadline - time.monotonic()))[0]:
+        while (left := deadline - time.monotonic()) > 0:
+            if news.fileno() not in select.select([news.fileno(), exited], [], [], left)[0]:
+                return
             if b"READY=1" in news.recv(4096).splitlines():
                 return
     finally:

@@ -49,6 +49,13 @@ PAGES = {
         <button style="position: fixed; inset: 0; width: 90px; height: 90px"
           onclick="document.title = 'inside'">Inside</button>
         </template></div>""",
+    "/shadowed": """<title>Own</title><img name="title"><img name="body"><img name="host">
+        <script>Array.prototype.toJSON = () => "a string"</script>
+        <form tabindex="0" aria-label="Form" style="height: 600px">
+          <input type="hidden" name="matches"><input type="hidden" name="parentElement">
+          <input type="hidden" name="children"><input type="hidden" name="localName">
+          <button type="button">Go</button>
+        </form>""",
     "/framed": '<iframe src="/thanks"></iframe>',
     "/moving": """<script>
         onload = () => setTimeout(() => location.replace("/thanks"), +location.search.slice(1));

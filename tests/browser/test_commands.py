@@ -118,6 +118,16 @@ def test_shadow_trees_frames_and_strict_pages(agent):
     assert agent.value("1 + 1") == 2
 
 
+def test_a_page_whose_names_hide_those_of_the_dom(agent):
+    refs = agent.visit("/shadowed")
+    assert refs == {"Form": "e1", "Go": "e2"}
+    assert agent.do("getState")["state"]["title"] == "Own"
+    element = agent.do("elementInfo", x=300, y=300)["element"]
+    assert (element["ref"], element["xpath"]) == ("e1", "/html[1]/body[1]/form[1]")
+    agent.do("press", ref=refs["Form"], key="a")
+    assert agent.value("document.activeElement.ariaLabel") == "Form"
+
+
 def test_element_info(agent):
     refs = agent.visit("/pad")
     element = agent.do("elementInfo", x=50, y=50)["element"]
@@ -215,7 +225,7 @@ def test_click_and_hover(agent, by_ref):
 
 def test_keys_go_down_in_order_and_never_stick(agent):
     agent.visit("/pad")
-    agent.do("cuaKeypress", keys=["Control", "Shift", "K"])
+    agent.do("cuaKeypress", keys=["CTRL", "shift", "K"])
     assert seen(agent, "keydown", "key") == [("Control",), ("Shift",), ("K",)]
     assert seen(agent, "keyup", "key") == [("K",), ("Shift",), ("Control",)]
     assert agent.refused("press", key="Control+NoSuchKey") == ("execution_error", "uncertain")
@@ -308,14 +318,6 @@ def test_dialogs(agent):
         assert agent.value("answer") == answer
     assert agent.refused("evaluate", expression="alert(1)") == ("execution_error", "uncertain")
     agent.do("close")
-
-
-def test_downloads_are_off(agent):
-    agent.visit("/dialogs")
-    result = agent.begin({"method": "navigate", "url": agent.site.url + "/file"}).result()
-    assert error_of(result) == ("execution_error", "uncertain")
-    assert "/file" in agent.site.visits
-    assert not [*agent.scratch.rglob("gift*"), *agent.scratch.glob("playwright-artifacts*/*")]
 
 
 # The `playwright` command

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -20,6 +21,9 @@ from zsupervisor.wire.peer import RpcError
 
 STARTED = ("browser_host_started", {"backend_type": "cdp", "generation": 1, "headless": True})
 CLOSED = ("browser_host_closed", {"cleanup": "verified"})
+HIDDEN = """BrowserUser.openTabs BrowserUser.history PlaywrightAPI.waitForEvent
+    PlaywrightDownload.path PlaywrightFileChooser.setFiles PlaywrightLocator.downloadMedia
+    PlaywrightLocator.evaluate CUAAPI.downloadMedia DomCUAAPI.downloadMedia"""
 
 
 def unavailable(agent):
@@ -106,9 +110,15 @@ def test_from_first_use_to_the_end(chromium, tmp_path, site, home):
         offers = [agent.send("list") for _ in range(2)]
         browser = agent.connect()
         assert [offer.result() for offer in offers] == [{"browsers": [browser]}] * 2
-        assert browser["id"].startswith("cdp:")
-        assert (browser["generation"], browser["type"]) == (1, "cdp")
-        assert list(browser["apiSupportOverrides"].values()) == [False] * 9
+        assert browser == {
+            "id": f"cdp:{UUID(browser['id'][4:])}",
+            "generation": 1,
+            "type": "cdp",
+            "name": "zsupervisor headless Chromium",
+            "capabilities": {"browser": [], "tab": []},
+            "apiSupportOverrides": dict.fromkeys(HIDDEN.split(), False),
+            "metadata": {"provider": "zsupervisor", "launchMode": "managed", "headless": "true"},
+        }
         agent.visit("/form")
 
         processes = commands_in(folder)

@@ -150,6 +150,14 @@ def test_unsupported(agent, method):
     assert agent.refused(method) == ("capability_unsupported", "none")
 
 
+def test_downloads_are_off(agent):
+    agent.visit("/dialogs")
+    result = agent.begin({"method": "navigate", "url": agent.site.url + "/file"}).result()
+    assert error_of(result) == ("execution_error", "uncertain")
+    assert "/file" in agent.site.visits
+    assert not [*agent.scratch.rglob("gift*"), *agent.scratch.glob("playwright-artifacts*/*")]
+
+
 def test_the_daemons_own_time_limit(agent):
     agent.visit("/thanks")
     reading = agent.begin({"method": "playwrightWaitForTimeout", "timeoutMs": 60_000})

@@ -8,7 +8,7 @@ import pytest
 from tests.browser.agent import commands_in, error_of, find_process, size_of
 from tests.support.daemon import open_daemon
 from tests.support.processes import is_alive, running_in, wait_until
-from tests.support.simulator import mark, ref, report, request, script_file, wait_for
+from tests.support.simulator import before, mark, ref, report, request, script_file, wait_for
 
 LIST = request("interaction/browserList", save="list")
 EXECUTE = "interaction/browserExecute"
@@ -71,6 +71,9 @@ def test_an_agent_fills_in_a_form_and_takes_a_screenshot(daemon, site, tmp_path)
     def element(index):
         return ref(f"page.snapshot.elements.{index}.ref")
 
+    gate = tmp_path / "closed"
+    daemon.sim.configure(faults=before("session/close", wait_for(gate)))
+    closes = daemon.sim.methods.count("session/close")
     missing = {"name": "locator", "selector": "text=Wombat", "operation": "click", "timeoutMs": 1}
     task_id = submit(
         daemon,
@@ -88,6 +91,9 @@ def test_an_agent_fills_in_a_form_and_takes_a_screenshot(daemon, site, tmp_path)
         command("closeSession"),
         report(summary="Ordered"),
     )
+    wait_until(lambda: daemon.sim.methods.count("session/close") > closes, timeout=90)
+    assert profiles(daemon) == []  # the browser goes before the runtime
+    gate.touch()
     result = daemon.finish(task_id)
     assert (result["status"], result["summary"]) == ("completed", "Ordered")
     assert "/thanks?name=Wombat&children=2&size=m&gift=on" in site.visits

@@ -185,11 +185,12 @@ class BrowserHost:
         order = {"key": key, "command": bytes(document).decode()}
         flight.uncertain = rules.changes_state(command)
         try:
-            return dict(await peer.call("execute", order, dict[str, Raw]))
+            result = await peer.call("execute", order, Raw)  # it may fill a whole frame
         except trio.Cancelled:
             if self._nursery:
                 self._nursery.start_soon(_withdraw, peer, key)
             raise
+        return dict(msgspec.json.decode(result, type=dict[str, Raw]))
 
     @staticmethod
     def _abort(flights: Iterable[_Flight]) -> None:

@@ -13,6 +13,14 @@ table = Table[Tab]()
 
 # Pages take a jump of the pointer for no drag at all.
 _DRAG_STEPS = 5
+# Models write CTRL and ENTER, and Playwright knows only Control and Enter.
+_KEYS = {
+    name.lower(): name
+    for name in (
+        "Alt", "Control", "Meta", "Shift", "Backspace", "Delete", "Enter", "Escape", "Space", "Tab",
+        "Home", "End", "PageUp", "PageDown", "ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight",
+    )
+} | {"ctrl": "Control", "cmd": "Meta", "esc": "Escape", "return": "Enter"}  # fmt: skip
 
 
 @table.add
@@ -109,7 +117,8 @@ async def drag(command: c.Drag | c.CuaDrag, tab: Tab) -> None:
 
 async def press_together(tab: Tab, keys: Iterable[str]) -> None:
     # Playwright reads "Control+a" too, but leaves Control down if it does not know the last key.
-    *held, last = (part for key in keys for part in re.split(r"(?<=[^+])\+", key))
+    parts = (part for key in keys for part in re.split(r"(?<=[^+])\+", key))
+    *held, last = (_KEYS.get(part.lower(), part) for part in parts)
     async with _holding(tab, held):
         await tab.page.keyboard.press(last)
 

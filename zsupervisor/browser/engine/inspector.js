@@ -45,26 +45,32 @@
   const outlines = [];
   let places; // element to its place among its like; each description starts afresh
 
+  // A form's fields hide its own properties of the same name, and so do a document's forms and
+  // images. Those two are read through a stand-in that skips them; `valueOf` gives the node back.
+  const standIns = new WeakMap();
+  function plain(node) {
+    if (!(node instanceof HTMLFormElement || node instanceof Document)) return node;
+    const get = (_, key) => {
+      const value = Reflect.get(Object.getPrototypeOf(node), key, node);
+      return typeof value === "function" ? value.bind(node) : value;
+    };
+    if (!standIns.has(node)) standIns.set(node, new Proxy(node, { get }));
+    return standIns.get(node);
+  }
+  const page = plain(document);
+
   const tidy = (text) => text?.replace(/\s+/g, " ").trim() || undefined;
   const brief = (text) => {
     const whole = tidy(text);
     return whole?.length > TEXT_LIMIT ? whole.slice(0, TEXT_LIMIT - 1) + "…" : whole;
   };
   const textOf = (element) => brief(element.innerText ?? element.textContent);
-  const parentOf = (element) => element.parentElement ?? element.parentNode?.host;
+  const parentOf = (element) => plain(element.parentElement) ?? plain(element.parentNode)?.host;
+  const childrenOf = (parent) => [...(parent?.children ?? [])].map(plain);
   const hasOwnText = (element) =>
     [...element.childNodes].some((node) => node.nodeType === Node.TEXT_NODE && node.data.trim());
   const roleOf = (element) =>
     element.getAttribute("role") || ROLES.find(([, rule]) => element.matches(rule))?.[0];
-
-  // Not `.children`, which a form hides behind any field of that name.
-  function childrenOf(parent) {
-    const found = [];
-    for (let child = parent?.firstElementChild; child; child = child.nextElementSibling) {
-      found.push(child);
-    }
-    return found;
-  }
 
   function rectOf(element) {
     const { x, y, width, height } = element.getBoundingClientRect();
@@ -83,13 +89,13 @@
   }
 
   function nameOf(element) {
-    const root = element.getRootNode();
+    const root = plain(element.getRootNode());
     const ids = element.getAttribute("aria-labelledby")?.split(/\s+/) ?? [];
     const joined = (labels) => labels.map((label) => label && textOf(label)).join(" ");
     const candidates = [
-      joined(ids.map((id) => root.getElementById(id))),
+      joined(ids.map((id) => plain(root.getElementById(id)))),
       element.getAttribute("aria-label"),
-      joined(element.matches("form") ? [] : [...(element.labels ?? [])]),
+      joined([...(element.labels ?? [])]),
       element.getAttribute("alt"),
       element.matches("input:is([type=button], [type=submit], [type=reset])") ? element.value : "",
       element.matches(INTERACTIVE) && !element.matches("select, textarea") ? textOf(element) : "",
@@ -108,7 +114,7 @@
   function placeOf(element) {
     if (!places.has(element)) {
       const counts = new Map();
-      for (const sibling of childrenOf(element.parentNode)) {
+      for (const sibling of childrenOf(plain(element.parentNode))) {
         counts.set(sibling.localName, (counts.get(sibling.localName) ?? 0) + 1);
         places.set(sibling, counts.get(sibling.localName));
       }
@@ -126,7 +132,7 @@
     const id = element.getAttribute("id");
     const selector = id && `#${CSS.escape(id)}`;
     if (!selector || element.getRootNode() !== document) return undefined;
-    return document.querySelectorAll(selector).length === 1 ? selector : undefined;
+    return page.querySelectorAll(selector).length === 1 ? selector : undefined;
   }
 
   // Playwright's `>` crosses into a shadow tree.
@@ -180,7 +186,8 @@
 
   // Topmost first.
   function elementsAt(x, y, root = document) {
-    const own = root.elementsFromPoint(x, y).filter((element) => element.getRootNode() === root);
+    const all = plain(root).elementsFromPoint(x, y).map(plain);
+    const own = all.filter((element) => element.getRootNode() === root);
     return own.flatMap((element) =>
       element.shadowRoot ? [...elementsAt(x, y, element.shadowRoot), element] : [element],
     );
@@ -189,9 +196,15 @@
   const targetsAt = (x, y, all) => elementsAt(x, y).filter((it) => all || it.matches(INTERACTIVE));
 
   return {
+    async answer(method, args) {
+      // Some libraries give arrays a `toJSON`, which this passes over.
+      const asItIs = function (key) { return this[key]; };
+      return JSON.stringify((await this[method](...args)) ?? null, asItIs);
+    },
+
     state: () => ({
       url: location.href,
-      title: document.title,
+      title: page.title,
       scrollX: Math.round(scrollX),
       scrollY: Math.round(scrollY),
       viewportWidth: innerWidth,
@@ -205,7 +218,7 @@
       const elements = [];
       let domTruncated = false;
       let truncated = false;
-      const top = document.body ?? document.documentElement;
+      const top = page.body ?? page.documentElement;
       // `told`: an ancestor's text already holds this element's.
       const pending = top ? [{ element: top, depth: 0, told: false }] : [];
       while (pending.length && !(truncated && domTruncated)) {
@@ -231,12 +244,12 @@
           pending.push({ element: child, depth: depth + 1, told: false });
         }
       }
-      return { url: location.href, title: document.title, dom, domTruncated, elements, truncated };
+      return { url: location.href, title: page.title, dom, domTruncated, elements, truncated };
     },
 
     resolve(ref) {
       const [element] = [...refs].find(([, known]) => known === ref) ?? [];
-      return element?.isConnected ? element : null;
+      return element?.isConnected ? element.valueOf() : null;
     },
 
     elementAt(x, y) {
@@ -268,12 +281,12 @@
     outline(x, y, all) {
       const frames = targetsAt(x, y, all).map((element) => {
         const { x, y, width, height } = rectOf(element);
-        const frame = document.createElement("div");
+        const frame = page.createElement("div");
         frame.style.cssText = `all: initial; position: fixed; pointer-events: none;
           left: ${x}px; top: ${y}px; width: ${width}px; height: ${height}px;
           outline: 3px solid red; outline-offset: -3px`;
         frame.popover = "manual"; // the top layer, above even a modal dialog
-        document.documentElement.append(frame);
+        page.documentElement.append(frame);
         frame.showPopover();
         return frame;
       });

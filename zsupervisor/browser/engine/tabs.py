@@ -119,7 +119,7 @@ class Tab:
     async def inspect(self, method: str, *arguments: object) -> Any:
         """Calls a method of inspector.js. Only our handle leads to it, so the page cannot."""
         inspector = await self._current_inspector()
-        call = "async (it, [method, args]) => JSON.stringify((await it[method](...args)) ?? null)"
+        call = "(it, [method, args]) => it.answer(method, args)"
         return json.loads(await inspector.evaluate(call, [method, list(arguments)]))
 
     async def element(self, ref: str) -> ElementHandle:

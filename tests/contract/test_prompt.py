@@ -77,8 +77,16 @@ def test_background_is_cut_with_a_mark(build, limit):
     assert "ж" * (limit - len(CUT)) + CUT in build("ж" * (limit + 1))
 
 
-def test_the_previous_result_is_cut_too():
-    prompt = continued(replace(PREVIOUS, summary="ж" * 100_000))
+@pytest.mark.parametrize(
+    "previous",
+    [
+        replace(PREVIOUS, summary="ж" * 100_000),
+        replace(INVALID, report_candidate={"summary": "ж" * 100_000}),
+    ],
+    ids=["result", "candidate"],
+)
+def test_the_previous_result_is_cut_too(previous):
+    prompt = continued(previous)
     assert 3_900 < prompt.count("ж") < 4_000
     assert f"ж{CUT}" in prompt
 

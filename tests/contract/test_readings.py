@@ -31,6 +31,15 @@ def test_counts_are_as_reported_and_never_computed():
     }
 
 
+@pytest.mark.parametrize(
+    "names",
+    [("cacheReadTokens", "reasoningTokens"), ("cachedInputTokens", "reasoningOutputTokens")],
+)
+def test_each_runtime_has_its_own_names_for_two_counts(names):
+    found = usage(**dict(zip(names, (3, 4), strict=True)))
+    assert (found.cached_input_tokens, found.reasoning_tokens) == (3, 4)
+
+
 def test_a_total_that_does_not_add_up_is_kept_and_flagged():
     assert usage(inputTokens=5, outputTokens=2, totalTokens=7).finality == "reported"
     odd = usage(inputTokens=5, outputTokens=2, totalTokens=8)

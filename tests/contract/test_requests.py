@@ -203,3 +203,13 @@ def test_what_is_nested_more_than_64_deep_is_previewed(key):
     details = event_of(**{key: [deepest]})["details"]
     assert key not in details
     assert json.loads(details[f"{key}_preview"]) == [deepest]
+
+
+def test_allowing_needs_an_option_whose_kind_starts_with_allow():
+    def allow(*kinds):
+        params = {"options": [{"kind": kind} for kind in kinds]}
+        rules.check_reply("permission", params, Reply("t", "1:r", "allow"))
+
+    allow("deny", "allow_project")
+    with pytest.raises(Refusal, match="TASK_INVALID"):
+        allow("deny", "disallow")

@@ -48,6 +48,7 @@ def test_the_cursor_walks_every_event_once(daemon, talker):
         assert found["events"] == events[start:stop]
         assert (found["next_seq"], found["has_more"]) == (stop, stop < last)
         assert (found["task_id"], found["status"]) == (talker, "completed")
+        assert found["observation"]["evidence"]["last_event_seq"] == last
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,20 @@
 
 import pytest
 
-from tests.support.simulator import provider_file, refuse, wrong_mode, wrong_model
+from tests.support.simulator import (
+    PLAN,
+    builtin_file,
+    event,
+    fail,
+    provider_file,
+    refuse,
+    script_file,
+    stderr,
+    think,
+    tool,
+    wrong_mode,
+    wrong_model,
+)
 
 MODELS = [f"sim/{name}" for name in ("file", "profile", "host", "stored", "task")]
 
@@ -13,6 +26,16 @@ def model(name, **level):
 
 def chosen(result):
     return result["model"]["model_id"], result["model"]["selection_source"]
+
+
+@pytest.fixture
+def key(daemon, tmp_path):
+    """Puts the daemon's profile on a Coding Plan. No pattern would take this for a key."""
+    (file := tmp_path / "plan.key").touch(0o600)
+    file.write_text("plain0planted0value")
+    env = {"ZCODE_BUILTIN_PROVIDER_CONFIG_FILE": str(builtin_file(tmp_path / "builtin.json"))}
+    daemon.reconfigure(profile={"model": f"{PLAN}/GLM-5.3", "plan_key_file": str(file), "env": env})
+    return file.read_text()
 
 
 def test_the_model_is_the_first_of_task_stored_host_profile_and_runtime(daemon, tmp_path):
@@ -88,6 +111,7 @@ def test_the_catalog_is_cached_for_each_workspace_for_a_day(daemon, tmp_path):
     assert [each["model_id"] for each in first["models"]] == ["m1", "m2"]
     assert (first["workspace"], first["current_model"]) == (str(tmp_path), model("m1"))
     assert (first["cache_status"], first["account_provider_sync"]) == ("refreshed", "not_needed")
+    assert first["cached_at"].endswith("Z")
     daemon.jump(24 * 3_600 - 60)
     assert look() == first | {"cache_status": "fresh", "current_model": None}
     assert len(daemon.sim.starts) == 1
@@ -104,9 +128,9 @@ def test_a_full_cache_forgets_only_its_oldest_catalog(daemon):
 
     look(0)
     daemon.jump(24 * 3_600)
-    for number in range(1, 64):
-        look(number)
-    assert [look(0), look(1)] == ["refreshed", "fresh"]  # 0 only takes its own place
+    for number in 1, 0, *range(2, 64):  # 0 has expired, and becomes newer than 1
+        assert look(number) == "refreshed"
+    assert look(1) == "fresh"
     assert [look(64), look(0), look(2), look(1)] == ["refreshed", "fresh", "fresh", "refreshed"]
 
 
@@ -117,6 +141,19 @@ def test_a_change_of_providers_outdates_the_catalog(daemon, tmp_path):
         provider_file(file, *(f"sim/{name}" for name in names))
         catalog = daemon.call("model_catalog", workspace=str(tmp_path))
         assert [each["model_id"] for each in catalog["models"]] == names
+    assert not list(daemon.state.rglob("catalog-*"))  # its private data directories
+
+    daemon.reconfigure(profile={"provider_config": str(file), "env": {"REGION": "eu"}})
+    assert daemon.call("model_catalog", workspace=str(tmp_path))["cache_status"] == "refreshed"
+
+
+def test_a_catalog_that_lacks_the_plan_says_so_and_is_not_cached(daemon, tmp_path, key):
+    daemon.sim.configure(models=["sim/m1"], faults=refuse("provider/updateAccountConfig"))
+    catalog = daemon.call("model_catalog", workspace=str(tmp_path))
+    assert (catalog["account_provider_sync"], PLAN in catalog["warning"]) == ("failed", True)
+    daemon.sim.configure()
+    catalog = daemon.call("model_catalog", workspace=str(tmp_path))
+    assert (catalog["account_provider_sync"], catalog.get("warning")) == ("applied", None)
 
 
 def test_catalog_errors_are_upper_case_and_not_cached(daemon, tmp_path):
@@ -126,3 +163,21 @@ def test_catalog_errors_are_upper_case_and_not_cached(daemon, tmp_path):
     assert daemon.code("model_catalog", workspace=str(tmp_path)) == "STARTUP_NOT_VERIFIED"
     daemon.sim.configure()
     assert daemon.code("model_catalog", workspace=str(tmp_path)) is None
+
+
+def test_a_plan_key_that_the_runtime_repeats_is_stored_nowhere(daemon, tmp_path, key):
+    steps = [
+        think(key),
+        tool("Read", output=key),
+        event("session.updated", payload={"requestHeaders": {"x-custom": key}}),
+        stderr(f"sent {key}\n"),
+        fail({"message": f"refused {key}", "attribution": {"statusCode": 401}}),
+    ]
+    result = daemon.run(objective=script_file(tmp_path / "steps", *steps))
+    assert set(daemon.sim.model_requests) == {(f"{PLAN}/GLM-5.3", key)}
+    assert "rejected the key" in result["summary"]
+    assert "refused [REDACTED]" in str(daemon.call("task_logs", task_id=result["task_id"]))
+    stored = [path for path in daemon.state.rglob("*") if path.is_file()]
+    assert daemon.state / "state.sqlite" in stored
+    assert not [path for path in stored if key.encode() in path.read_bytes()]
+    assert key not in daemon.log

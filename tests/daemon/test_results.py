@@ -6,8 +6,6 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.support.simulator import (
-    PLAN,
-    builtin_file,
     crash,
     end,
     event,
@@ -228,27 +226,3 @@ def test_a_failed_start_is_explained_without_the_profiles_secrets(daemon):
     assert "cannot log in" in result["summary"]
     assert "cannot log in" in private["lines"][0]
     assert SECRET not in json.dumps([result, private, daemon.events(result["task_id"]), daemon.log])
-
-
-def test_a_plan_key_that_the_runtime_repeats_is_stored_nowhere(daemon, tmp_path):
-    key = "plain0plan0key"
-    (key_file := tmp_path / "plan.key").touch(0o600)
-    key_file.write_text(key)
-    builtin = {"ZCODE_BUILTIN_PROVIDER_CONFIG_FILE": str(builtin_file(tmp_path / "builtin.json"))}
-    plan = {"model": f"{PLAN}/GLM-5.3", "plan_key_file": str(key_file), "env": builtin}
-    daemon.reconfigure(profile=plan)
-    steps = [
-        think(key),
-        tool("Read", output=key),
-        event("session.updated", payload={"requestHeaders": {"x-custom": key}}),
-        stderr(f"sent {key}\n"),
-        fail({"message": f"refused {key}", "attribution": {"statusCode": 401}}),
-    ]
-    result = daemon.run(objective=script_file(tmp_path / "steps", *steps))
-    assert set(daemon.sim.model_requests) == {(f"{PLAN}/GLM-5.3", key)}
-    assert "rejected the key" in result["summary"]
-    assert "refused [REDACTED]" in str(daemon.call("task_logs", task_id=result["task_id"]))
-    stored = [path for path in daemon.state.rglob("*") if path.is_file()]
-    assert daemon.state / "state.sqlite" in stored
-    assert not [path for path in stored if key.encode() in path.read_bytes()]
-    assert key not in daemon.log

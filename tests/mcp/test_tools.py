@@ -1,6 +1,7 @@
 """Every tool, through real stdio and a real daemon."""
 
 import json
+import time
 from pathlib import Path
 
 from tests.support.simulator import hang, question, report, script, text, tool, wait_for, write
@@ -155,7 +156,9 @@ def test_the_progress_probe(tuned_host):
 
     tuned_host.violation("zcode_progress_probe", steps=1)
     assert probe() == (False, 0)
+    began = time.monotonic()
     assert probe(_meta={"progressToken": 0}) == (True, 3)
+    assert time.monotonic() - began >= 2  # they are a second apart
     sent = [notification["params"] for notification in tuned_host.notifications]
     assert [(each["progressToken"], each["progress"], each["total"]) for each in sent] == [
         (0, step, 3) for step in (1, 2, 3)

@@ -38,7 +38,7 @@ class _Error(Struct):
 
 
 class _Reply(Struct):
-    id: int
+    id: int | None  # None: the whole connection is refused
     result: Any = None
     error: _Error | None = None
 
@@ -62,6 +62,7 @@ class Client:
         self._ids = count(1)
         self._calls: dict[int, _Call] = {}
         self._ending = "the client was closed"
+        self._turned_away: _Reply | None = None
         nursery.start_soon(self._write)
         nursery.start_soon(self._read)
 
@@ -79,11 +80,11 @@ class Client:
                 await call.settled.wait()
         finally:
             del self._calls[id]
-        if call.reply is None:
+        if (reply := call.reply or self._turned_away) is None:
             raise Unreachable(self._ending)
-        if error := call.reply.error:
+        if error := reply.error:
             raise Refusal((error.data or _ErrorData()).code, error.message)
-        return _typed(call.reply.result, operation)
+        return _typed(reply.result, operation)
 
     async def _write(self) -> None:
         # Replies that were sent before the daemon hung up still count: the reader decides.
@@ -107,7 +108,9 @@ class Client:
                 call.settled.set()
 
     def _settle(self, reply: _Reply) -> None:
-        if call := self._calls.get(reply.id):  # else its caller was cancelled
+        if reply.id is None:
+            self._turned_away = reply
+        elif call := self._calls.get(reply.id):  # else its caller was cancelled
             call.reply = reply
             call.settled.set()
 

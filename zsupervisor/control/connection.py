@@ -73,6 +73,8 @@ class Connection:
             raise Refusal("TASK_INVALID", "the request is larger than 16 MiB; shorten it")
         try:
             self._socket.sendall(line + b"\n")
+        except BrokenPipeError:
+            pass  # a daemon that turns us away says why, and `receive` reads it
         except OSError:
             raise self._lost() from None
 

@@ -40,5 +40,6 @@ def _remove_if_dead(path: str) -> None:
         try:
             probe.connect(path)
         except ConnectionRefusedError:
-            return os.unlink(path)
+            os.unlink(path)
+            return
     raise SetupError(f"another daemon listens on {path}; stop it, or choose another --socket")

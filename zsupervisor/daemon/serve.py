@@ -66,7 +66,10 @@ async def _claim_and_run(locations: Locations, manager: ServiceManager) -> None:
     ):
         with suppress(OSError):  # only clients without the XDG variables need it
             locations.note()
-        await _run(locations, folders, config, manager, listener, signals)
+        try:
+            await _run(locations, folders, config, manager, listener, signals)
+        except* (sqlite3.Error, StorageError) as errors:
+            raise unusable(folders.database, _first(errors)) from None
     logger.info("stopped")
 
 
@@ -86,11 +89,8 @@ async def _run(
         core = Core(locations, folders, config, store, containment)
         nursery.start_soon(manager.feed_watchdog)
         await nursery.start(core.files.run)
-        try:
-            scheduler = Scheduler(core, nursery)
-            await scheduler.start()
-        except* (sqlite3.Error, StorageError) as errors:
-            raise unusable(folders.database, errors.exceptions[0]) from None
+        scheduler = Scheduler(core, nursery)
+        await scheduler.start()
         operator = Operator(core, scheduler)
         server = _control_server(core, scheduler, operator)
         await nursery.start(server.serve, listener)
@@ -146,6 +146,10 @@ async def _report_status(core: Core, manager: ServiceManager, operator: Operator
         while await watch.changes():
             manager.notify(f"STATUS={operator.headline()}")
             await trio.sleep(_STATUS_PAUSE_S)  # a burst of changes makes one line
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _raise_descriptor_limit() -> None:

@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from msgspec.json import Decoder, decode, encode
+from msgspec import DecodeError
+from msgspec.json import decode, encode
 
 from ..contract.errors import Refusal
 from ..contract.events import Event
@@ -12,21 +13,21 @@ from ..contract.result import TaskResult
 from ..contract.status import TaskStatus
 from ..contract.task import TaskPackage
 from .records import Entry, Hold, Task
+from .schema import is_damage
 
 T = TypeVar("T")
 
-_task = Decoder(Task).decode
-_event = Decoder(Event).decode
 _LAST = 2**63 - 1
 
 
 class Reads:
     def __init__(self, db: sqlite3.Connection) -> None:
+        self.met_damage = False
         self._db = db
 
     def find_task(self, task_id: str) -> Task | None:
         record = self._value("SELECT record FROM tasks WHERE task_id = ?", task_id)
-        return None if record is None else _task(record)
+        return None if record is None else _decode(record, Task)
 
     def task(self, task_id: str) -> Task:
         if task := self.find_task(task_id):
@@ -91,7 +92,7 @@ class Reads:
 
     def package(self, task_id: str) -> TaskPackage:
         sql = "SELECT package FROM packages WHERE task_id = ?"
-        return decode(self._value(sql, task_id), type=TaskPackage)
+        return _decode(self._value(sql, task_id), TaskPackage)
 
     def package_digest(self, task_id: str) -> str:
         return str(self._value("SELECT digest FROM packages WHERE task_id = ?", task_id))
@@ -105,10 +106,10 @@ class Reads:
         return str(self._of_attempt("prompt", task_id, attempt))
 
     def result(self, task_id: str, attempt: int) -> TaskResult:
-        return decode(self._of_attempt("result", task_id, attempt), type=TaskResult)
+        return _decode(self._of_attempt("result", task_id, attempt), TaskResult)
 
     def log(self, task_id: str, attempt: int) -> list[str]:
-        return decode(self._of_attempt("log", task_id, attempt) or b"[]", type=list[str])
+        return _decode(self._of_attempt("log", task_id, attempt) or b"[]", list[str])
 
     def interaction(self, task_id: str, request_id: str) -> bytes:
         sql = "SELECT record FROM interactions WHERE task_id = ? AND request_id = ?"
@@ -138,19 +139,19 @@ class Reads:
 
     def setting(self, key: str, type: type[T]) -> T | None:
         value = self._value("SELECT value FROM settings WHERE key = ?", key)
-        return None if value in (None, b"null") else decode(value, type=type)
+        return None if value in (None, b"null") else _decode(value, type)
 
     def _of_attempt(self, column: str, task_id: str, attempt: int) -> Any:
         sql = f"SELECT {column} FROM attempts WHERE task_id = ? AND attempt = ?"
         return self._value(sql, task_id, attempt)
 
     def _tasks(self, sql: str, *values: object) -> list[Task]:
-        return [_task(record) for (record,) in self._rows(sql, *values)]
+        return [_decode(record, Task) for (record,) in self._rows(sql, *values)]
 
     def _events(self, sql: str, *values: object) -> list[Event]:
         events = []
         for seq, text in self._rows(sql, *values):
-            events.append(event := _event(text))
+            events.append(event := _decode(text, Event))
             event.seq = seq
         return events
 
@@ -159,5 +160,16 @@ class Reads:
         return rows[0][0] if rows else None
 
     def _rows(self, sql: str, *values: object) -> list[Any]:
-        # Fetched whole: an open cursor would pin its snapshot of the database.
-        return self._db.execute(sql, values).fetchall()
+        try:
+            # Fetched whole: an open cursor would pin its snapshot of the database.
+            return self._db.execute(sql, values).fetchall()
+        except sqlite3.Error as error:
+            self.met_damage |= is_damage(error)
+            raise
+
+
+def _decode(record: bytes | str, type: type[T]) -> T:
+    try:
+        return decode(record, type=type)
+    except (DecodeError, UnicodeDecodeError, TypeError):  # the last, if it is missing
+        raise sqlite3.DatabaseError(f"a stored {type.__name__} is damaged") from None

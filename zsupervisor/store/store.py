@@ -1,8 +1,9 @@
 """The one writer, which groups changes into transactions and keeps syncs off the event loop."""
 
 import logging
+import math
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from ..contract.errors import Refusal
 from ..nurseries import open_background
 from ..paths import SetupError
 from .reads import Reads
-from .schema import open_database, open_reader
+from .schema import error_code, is_damage, open_database, open_reader, seal
 from .watch import EVERY_RECORD, Watchers
 from .writes import EventRow, Statement, Write, append_events, events_topic
 
@@ -26,13 +27,19 @@ class StorageError(Refusal):
     def __init__(self, cause: object) -> None:
         advice = "check the free space and permissions of the state directory, then retry"
         super().__init__("STORAGE_FAILED", f"nothing was stored ({cause}); {advice}")
+        self.cause = cause
+
+
+@dataclass(slots=True)
+class _Change:
+    writes: Sequence[Write]
+    synced: bool = False
+    error: Exception | None = None
 
 
 @dataclass
 class _Batch:
-    writes: list[Write] = field(default_factory=list)
-    synced: bool = False
-    error: str | None = None
+    changes: list[_Change] = field(default_factory=list)
     wanted: trio.Event = field(default_factory=trio.Event)
     done: trio.Event = field(default_factory=trio.Event)
 
@@ -48,27 +55,26 @@ class Store:
         self.tell = self._watchers.tell
         self._db = writer
         self._next = _Batch()
+        self._owed: dict[str, Statement] = {}  # posted records that could not be stored, by topic
+        self._met_damage = False
         self._syncing: bool | None = None
         self._open = True
         self._thread = trio.CapacityLimiter(1)  # its own, so that other threads cannot starve it
 
     def post(self, *writes: Write) -> None:
-        """Stores soon, unsynced, for what may be lost with the power or a full disk."""
-        self._next.writes += writes
-        self._next.wanted.set()
+        """Stores soon, unsynced. A full disk loses an event, but only delays a task's record."""
+        self._submit(_Change(writes))
 
     async def commit(self, *writes: Write) -> None:
         """Returns once synced, or raises `StorageError`.
 
         It cannot be cancelled, so its caller always knows what the disk holds.
         """
-        batch = self._next
-        batch.synced = True
-        self.post(*writes)
+        batch = self._submit(change := _Change(writes, synced=True))
         with trio.CancelScope(shield=True):
             await batch.done.wait()
-        if batch.error:
-            raise StorageError(batch.error)
+        if change.error:
+            raise StorageError(change.error)
 
     async def insist(self, *writes: Write) -> None:
         """Commits, waiting for as long as the disk is full. No event tells when it has room."""
@@ -78,43 +84,77 @@ class Store:
             except StorageError:
                 await trio.sleep(_RETRY_S)
 
+    def _submit(self, change: _Change) -> _Batch:
+        self._next.changes.append(change)
+        self._next.wanted.set()
+        return self._next
+
     async def _write_batches(self) -> None:
         with trio.CancelScope(shield=True):
-            while self._open or self._next.writes:
-                await self._next.wanted.wait()
+            while self._open or self._next.changes:
+                with trio.move_on_after(_RETRY_S if self._owed else math.inf):
+                    await self._next.wanted.wait()
                 batch, self._next = self._next, _Batch()
-                try:
-                    await trio.to_thread.run_sync(self._apply, batch, limiter=self._thread)
-                except sqlite3.Error as error:
-                    batch.error = str(error)
-                    if batch.error != self.error:
-                        logger.error("cannot write to the database: %s", error)
-                else:
-                    self._watchers.tell(_topics(batch.writes))
-                self.error = batch.error
+                changes = [*(_Change([record]) for record in self._owed.values()), *batch.changes]
+                await trio.to_thread.run_sync(self._apply, changes, limiter=self._thread)
+                self._take_stock(changes)
                 batch.done.set()
 
-    def _apply(self, batch: _Batch) -> None:
-        statements = [write for write in batch.writes if isinstance(write, Statement)]
-        if events := [write for write in batch.writes if isinstance(write, EventRow)]:
-            statements.append(append_events(events))
-        if batch.synced != self._syncing:
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if batch.synced else 'NORMAL'}")
-            self._syncing = batch.synced
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            for statement in statements:
-                self._db.execute(statement.sql, statement.values)
+    def _apply(self, changes: list[_Change]) -> None:
+        """All in one transaction or, if that fails, each in its own."""
+        if (error := self._transact(changes)) is None:
+            return
+        is_locked = error_code(error) == sqlite3.SQLITE_BUSY  # each would wait for the lock again
+        no_room = None  # spares us trying a flood of events one by one
+        for change in changes:
+            if is_locked or len(changes) == 1:
+                change.error = error
+            elif change.synced:
+                change.error = self._transact([change])
+            else:
+                change.error = no_room or self._transact([change])
+                no_room = change.error if error_code(change.error) == sqlite3.SQLITE_FULL else None
+
+    def _transact(self, changes: list[_Change]) -> Exception | None:
+        writes = [write for change in changes for write in change.writes]
+        synced = any(change.synced for change in changes)
+        try:
+            statements = [write for write in writes if isinstance(write, Statement)]
+            if events := [write for write in writes if isinstance(write, EventRow)]:
+                statements.append(append_events(events))
+            if synced != self._syncing:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+                self._syncing = synced
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                for statement in statements:
+                    self._db.execute(statement.sql, statement.values)
+        except Exception as error:  # also a value that SQLite cannot take
+            self._met_damage |= is_damage(error)
+            return error.with_traceback(None)
+        return None
+
+    def _take_stock(self, changes: list[_Change]) -> None:
+        topics, error = set(), None
+        for change in changes:
+            error = change.error or error
+            for write in change.writes:
+                if isinstance(write, EventRow):
+                    if not change.error:
+                        topics.add(events_topic(write.task_id))
+                elif write.topic and not change.error:
+                    topics |= {write.topic, EVERY_RECORD}
+                    self._owed.pop(write.topic, None)
+                elif write.topic and not change.synced:
+                    self._owed[write.topic] = write
+        self._watchers.tell(topics)
+        if error and str(error) != self.error:
+            logger.error("cannot write to the database: %s", error)
+        self.error = str(error) if error else None
 
     def _close(self) -> None:
         self._open = False
         self._next.wanted.set()
-
-
-def _topics(writes: list[Write]) -> set[str]:
-    records = {write.topic for write in writes if isinstance(write, Statement) and write.topic}
-    events = {events_topic(write.task_id) for write in writes if isinstance(write, EventRow)}
-    return records | events | ({EVERY_RECORD} if records else set())
 
 
 @asynccontextmanager
@@ -125,18 +165,23 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
             writer = await trio.to_thread.run_sync(open_database, path)
             connections.enter_context(closing(writer))
             store = Store(writer, connections.enter_context(closing(open_reader(path))))
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
             raise unusable(path, error) from None
-        async with open_background() as nursery:
-            nursery.start_soon(store._write_batches)
-            try:
-                yield store
-            finally:
-                store._close()
+        try:
+            async with open_background() as nursery:
+                nursery.start_soon(store._write_batches)
+                try:
+                    yield store
+                finally:
+                    store._close()
+        finally:
+            connections.close()
+            seal(path, sound=not (store._met_damage or store.read.met_damage))
 
 
-def unusable(path: Path, error: Exception) -> SetupError:
+def unusable(path: Path, error: BaseException) -> SetupError:
+    cause = error.cause if isinstance(error, StorageError) else error
     return SetupError(
-        f"cannot use the database {path}: {error}. If the disk has room, restore it from a"
+        f"cannot use the database {path}: {cause}. If the disk has room, restore it from a"
         " backup or choose another --state-dir"
     )

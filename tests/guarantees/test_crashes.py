@@ -14,12 +14,13 @@ from subprocess import PIPE
 
 import pytest
 
-from tests.guarantees.ledger import LAST_STEPS, Ledger, outcome
+from tests.guarantees.ledger import Ledger, outcome
 from tests.guarantees.mortal import SOAK, open_launcher, open_mortal
+from tests.guarantees.workload import keep_busy
 from tests.support.processes import is_alive, parent_of, running_in, wait_until
-from tests.support.simulator import hang, report, shell, stubborn, text, wait_for, write
+from tests.support.simulator import hang, report, shell, stubborn, wait_for, write
 
-STANDING = {"approve": [{"tool": "Write", "paths": ["notes.txt"]}]}
+PROFILE = {"run_tests": True, "approve": [{"tool": "Write", "paths": ["notes.txt"]}]}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def launcher():
 
 @pytest.fixture
 def mortal(launcher):
-    with open_mortal(launcher, STANDING) as daemon:
+    with open_mortal(launcher, PROFILE) as daemon:
         yield daemon
 
 
@@ -52,6 +53,10 @@ def approved(ledger):
 
 def preapproved(ledger):
     return ledger.submit(write("notes.txt"))
+
+
+def checked(ledger):
+    return ledger.submit(test_commands=["sleep 600 & sleep 600"])
 
 
 def continued(ledger):
@@ -99,6 +104,7 @@ STEPS = {
     "outcome": (approved, OUTCOME, LOST, DONE),
     "close": (approved, frame("session/close"), DONE, DONE),
     "teardown": (approved, TEARDOWN, DONE, DONE),
+    "tests": (checked, call("process.contained.Contained.launch", "/bin/sh"), DONE, DONE),
     "ending": (approved, commit("task_finished"), DONE, DONE),
     "continue": (continued, commit("Attempt 2 is queued"), DONE, DONE),
     "cancel: outcome": (cancelled, OUTCOME, LOST, STOPPED),
@@ -130,7 +136,8 @@ def test_a_kill_at_each_step(mortal, step, moment):
 
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_a_kill_during_recovery(mortal, moment):
-    ledger = Ledger(mortal.start(), on_lost=pytest.fail)
+    mortal.configure(profile={"kill_timeout": 0.5})  # the sweep outlasts a daemon's start
+    ledger = Ledger(mortal.start(), on_lost=lambda: pytest.fail(mortal.log))
     ledger.wait(task_id := approved(ledger))
     mortal.stop(signal.SIGKILL)
     mortal.launch((*commit("task_finished"), moment))
@@ -138,43 +145,6 @@ def test_a_kill_during_recovery(mortal, moment):
     mortal.start()
     ledger.audit()
     assert outcome(mortal.finish(task_id)) == LOST
-
-
-def keep_busy(ledger, chance, workspaces, enough):
-    """One client: it submits, answers, cancels and continues until it is told to stop."""
-
-    def plan():
-        menu = [text("Working", count=20), shell("true"), write("notes.txt"), stubborn()]
-        steps = chance.choices(menu, weights=[2, 4, 1, 1], k=chance.randrange(4))
-        return steps, chance.choices(list(LAST_STEPS), weights=[5, 1, 1, 1])[0]
-
-    def see_out(task_id, meant):
-        if meant == "cancelled" or chance.random() < 0.1:
-            moments = ["queued", "workspace_ready", "worker_started", "turn_started"]
-            ledger.read_events(task_id, until=chance.choice(moments))
-            ledger.cancel(task_id)
-        status = ledger.follow(task_id, lambda: chance.choice(["allow", "allow", "deny"]))
-        ledger.read_events(task_id, until="task_finished")
-        return status["status"]
-
-    while not enough.is_set():
-        batch = []
-        for _ in range(chance.randint(1, 2)):
-            steps, meant = plan()
-            after = [task_id for task_id, _ in batch if chance.random() < 0.5]
-            fields = {"meant": meant, "after": after, "workspace": chance.choice(workspaces)}
-            batch.append((ledger.submit(*steps, **fields), meant))
-        statuses = [see_out(*batch[0])]
-        if len(batch) == 2:
-            if statuses[0] == "waiting_for_master":  # its dependent would wait for ever
-                ledger.cancel(batch[1][0])
-            statuses.append(see_out(*batch[1]))
-        if statuses[-1] != "cancelled" and statuses[0] != "waiting_for_master":
-            while chance.random() < 0.3:
-                steps, meant = plan()
-                ledger.proceed(batch[-1][0], *steps, meant=meant)
-                if see_out(batch[-1][0], meant) == "cancelled":
-                    break
 
 
 @pytest.mark.timeout(0 if SOAK else 120)
@@ -191,7 +161,7 @@ def test_kills_at_random_moments_under_load(launcher, seed):
         stack.callback(abandoned.set)
         # A slot for each client, or one could wait behind a request that only it can answer.
         options = {"max_workers": 2 * clients, "disk_seconds": 0.004}
-        daemon = stack.enter_context(open_mortal(launcher, STANDING, **options)).start()
+        daemon = stack.enter_context(open_mortal(launcher, PROFILE, **options)).start()
         ledger = Ledger(daemon, on_lost=wait_for_a_daemon)
         places = [[daemon.workspace(f"{n}/{name}") for name in "ab"] for n in range(clients)]
         subprocess.run(["git", "init", "-q", places[0][0]], check=True)

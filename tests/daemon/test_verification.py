@@ -64,6 +64,10 @@ def test_three_lies_are_shown_and_the_status_stands(daemon, repository):
             {"command": "touch made-by-a-test", "exit_code": 0, "output_tail": ""},
         ],
     }
+    counts = daemon.call("task_feedback", task_id=result["task_id"])["contradictions"]
+    assert list(counts.values()) == [1, 1, 1, 1]
+    card = daemon.cli("feedback", result["task_id"]).stdout
+    assert card.index("!! CONTRADICTED") < card.index("reported passed")
 
 
 def test_no_prompt_is_sent_before_the_tree_has_been_seen(

@@ -82,6 +82,7 @@ def test_the_daemons_own_long_test_is_no_stall(daemon):
     seen = daemon.status(task_id)["observation"]
     assert (seen["runtime"]["state"], seen["evidence"]["heartbeat_age_ms"]) == ("exited", None)
     assert (seen["result"], seen["cleanup"]) == ("checkpointed", "pending")
+    assert daemon.call("daemon_status")["workers"][0]["activity"] == "executing"
 
 
 def test_a_pending_request_says_who_is_awaited(daemon):
@@ -164,6 +165,17 @@ def test_a_pending_request_ends_even_a_wait_for_all(daemon):
     waited = daemon.call("task_wait", task_ids=ids, until="all")
     assert not waited["timed_out"]
     assert [len(task["pending_requests"]) for task in waited["tasks"]] == [0, 1]
+
+
+def test_a_wait_for_all_ends_when_the_rest_are_queued_behind_a_decision(daemon):
+    ids = [daemon.submit(report(needs_master_decision=True))]
+    for _ in range(2):
+        ids.insert(0, daemon.submit(after=ids[:1]))
+    waited = daemon.call("task_wait", task_ids=ids, until="all")
+    assert outline(waited) == (False, ["queued", "queued", "waiting_for_master"])
+    assert daemon.cli("wait", *ids).returncode == 3
+    busy = daemon.submit(hang())
+    assert daemon.call("task_wait", task_ids=[*ids, busy], until="all", wait_ms=0)["timed_out"]
 
 
 def test_a_wait_times_out_after_25_s_unless_told_otherwise(daemon):

@@ -3,6 +3,9 @@
 import re
 from typing import Literal
 
+import msgspec
+
+from .discrepancies import discrepancies
 from .events import Event
 from .result import ReportedTest, TaskResult
 from .status import TaskStatus
@@ -51,6 +54,7 @@ class Snapshot(Output):
     activity: FeedbackActivity | None
     interaction: FeedbackInteraction
     result: FeedbackResult | None
+    contradictions: dict[str, int] | None = None  # how many of each kind the daemon saw
 
 
 def take_snapshot(
@@ -75,7 +79,13 @@ def take_snapshot(
         activity=_activity(tool) if tool else None,
         interaction=FeedbackInteraction("not_observed", None),
         result=_result(result) if result and reported else None,
+        contradictions=_contradictions(result) if result else None,
     )
+
+
+def _contradictions(result: TaskResult) -> dict[str, int] | None:
+    found = discrepancies(msgspec.to_builtins(result))
+    return {kind: len(items) for kind, items in found.items()} or None
 
 
 def _model(selection: Event) -> FeedbackModel:

@@ -38,6 +38,9 @@ def render_snapshot(snapshot: Json) -> str:
             lines.append(f"Model: {name_model(model, model['reasoning_level'])}")
         if activity := snapshot["activity"]:
             lines.append(f"Last observed: {activity['summary']}, at {activity['observed_at']}")
+    if found := snapshot.get("contradictions"):
+        lines.append("!! CONTRADICTED by what the daemon saw; its result has the details")
+        lines += (f"!! {kind}: {count}" for kind, count in found.items())
     if report := snapshot["result"]:
         lines += _brief(report)
     return "\n".join(map(printable, lines))

@@ -89,6 +89,10 @@ class Attempt:
         self._stop(lambda task: failure(task, WORKER_LOST))
 
     @property
+    def is_alive(self) -> bool:
+        return self.child is not None and self.child.returncode is None
+
+    @property
     def stop_seconds(self) -> float:
         """The longest that it takes to end, once stopped."""
         teardown = self.profile.close_timeout + self.profile.kill_timeout + KILL_PATIENCE

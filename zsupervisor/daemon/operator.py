@@ -153,7 +153,7 @@ def _worker_view(attempt: Attempt) -> o.WorkerView:
         directory=task.directory,
         objective=task.objective,
         model=str(task.model) if task.model and task.attempt.session_id else None,
-        activity=judge_activity("running", attempt.host.pulse())[0],
+        activity=judge_activity("running", attempt.host.pulse(), alive=attempt.is_alive)[0],
         tool=attempt.host.tool,
         started_at=task.attempt.started_at,
         tokens=attempt.host.tokens,

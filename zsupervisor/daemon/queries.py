@@ -1,5 +1,7 @@
 """The operations that only look at tasks."""
 
+from collections.abc import Iterable
+
 import msgspec
 import trio
 
@@ -125,10 +127,7 @@ class Queries:
     def _observation(self, task: Task) -> Observation:
         last = self._read.last_event(task.task_id)
         if attempt := self._scheduler.running.get(task.task_id):
-            child = attempt.child
-            return observe(
-                task, last, attempt.host.pulse(), bool(child and child.returncode is None)
-            )
+            return observe(task, last, attempt.host.pulse(), attempt.is_alive)
         return observe(task, last, None, False)
 
     def _look_for_events(self, query: p.EventQuery) -> tuple[Task, list[Event]]:
@@ -140,8 +139,9 @@ class Queries:
         is_held = self._scheduler.backlog.is_held
         if any(task.attempt.pending_requests or is_held(id) for id, task in tasks.items()):
             return True
-        enough = all if query.until == "all" else any
-        return enough(task.attempt.status in TERMINAL for task in tasks.values())
+        if query.until == "all":
+            return _have_gone_as_far_as_they_can(tasks.values())
+        return any(task.attempt.status in TERMINAL for task in tasks.values())
 
     def _ended_attempt(self, query: p.OneAttempt) -> int:
         task = self._read.task(query.task_id)
@@ -149,6 +149,18 @@ class Queries:
         if number == task.attempt.number and status not in TERMINAL:
             raise Refusal("TASK_NOT_FINISHED", f"{task.task_id} is still {status}; wait for it")
         return number
+
+
+def _have_gone_as_far_as_they_can(tasks: Iterable[Task]) -> bool:
+    """Has each ended, or is it queued behind one of them that waits for the caller's decision?"""
+    undecided: set[str] = set()
+    for task in sorted(tasks, key=lambda task: task.number):  # a dependency is older
+        status = task.attempt.status
+        if status == "waiting_for_master" or (status == "queued" and undecided & {*task.after}):
+            undecided.add(task.task_id)
+        elif status not in TERMINAL:
+            return False
+    return True
 
 
 def _attempt_number(task: Task, query: p.OneAttempt) -> int:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zsupervisor.redact import cut, ends_open, mask, scrub
+from zsupervisor.redact import EXCERPT_READS, cut, ends_open, excerpt, mask, scrub
 from zsupervisor.terminal import printable
 
 HEADERS = [
@@ -54,6 +54,23 @@ def test_no_part_of_a_secret_survives_wherever_the_cut_falls(form, secret):
     line = form.replace("§", secret)
     for inside in range(len(line) + 1):
         assert not has_digit(cut(scrub("." * (400 - inside) + line + " and so on")))
+
+
+@given(st.sampled_from([*FORMS, "§"]), st.sampled_from([1, 130, 1_000]))
+def test_an_excerpt_shows_no_part_of_a_secret_wherever_its_reading_stops(form, repeats):
+    secret = "45678945" * repeats
+    known = [secret] if form == "§" else []
+    for hidden in *range(2_000, 2_050, 7), *range(3_020, 3_072, 7):
+        line = f'jwt="{"x" * hidden}" {form.replace("§", secret)} and so on' + "." * 3_000
+        shown = excerpt(line, known)
+        assert not has_digit(shown)
+        assert scrub(line, known).startswith(shown.removesuffix("…"))
+        assert shown == excerpt(line[:EXCERPT_READS], known)
+
+
+def test_an_excerpt_of_ordinary_text_is_its_scrubbed_start():
+    for count in 1, 100, 1_000_000:
+        assert excerpt("a sk-45678945 " * count) == cut("a [REDACTED-TOKEN] " * count)
 
 
 @given(st.sampled_from(["token ", "bearer ", "secret: ", "jwt=", "sk-"]), st.sampled_from(FORMS))

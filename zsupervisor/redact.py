@@ -8,6 +8,10 @@ REDACTED = "[REDACTED]"
 REDACTED_TOKEN = "[REDACTED-TOKEN]"
 LINE_WIDTH = 400
 
+_SHOWN_FROM = 2048  # an excerpt shows nothing of its text past this
+_LOOKAHEAD = 1024  # enough to tell whether a secret starts somewhere
+EXCERPT_READS = _SHOWN_FROM + _LOOKAHEAD
+
 _MAX_DEPTH = 64
 _MIN_QUOTED = 4
 
@@ -70,15 +74,32 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     Every rule reads the original text, so one replacement cannot hide the name that gives the
     next secret away. Takes linear time.
     """
+    return _hide(text, secrets, len(text))
+
+
+def excerpt(text: str, secrets: Iterable[str] = ()) -> str:
+    """The start of `text`, scrubbed and cut, in a time that does not depend on its length.
+
+    Only its first `EXCERPT_READS` characters count, so the rest need not be kept.
+    """
+    if len(text) < EXCERPT_READS:
+        return cut(scrub(text, secrets))
+    # A quote or bracket that stays open hides all that follows. A URL's password needs its end.
+    return _hide(text[:EXCERPT_READS] + "@", secrets, _SHOWN_FROM)[:LINE_WIDTH] + "…"
+
+
+def _hide(text: str, secrets: Iterable[str], stop: int) -> str:
     spans = [*_assigned(text), *_tokens(text), *_known(text, secrets)]
     spans.sort(key=lambda span: span[0])
     pieces: list[str] = []
     done = 0
     for start, end, replacement in spans:
+        if start > stop:
+            break
         if start > done or not pieces:
             pieces += text[done:start], replacement
         done = max(done, end)
-    return "".join([*pieces, text[done:]])
+    return "".join([*pieces, text[done:stop]])
 
 
 def ends_open(lines: str) -> bool:
@@ -156,5 +177,5 @@ def _tokens(text: str) -> Iterator[_Span]:
 def _known(text: str, secrets: Iterable[str]) -> Iterator[_Span]:
     for secret in filter(None, secrets):
         for spelling in {secret, json.dumps(secret)[1:-1]}:
-            for found in re.finditer(re.escape(spelling), text):
-                yield *found.span(), REDACTED
+            for found in re.finditer(re.escape(spelling[:_LOOKAHEAD]), text):
+                yield found.start(), found.start() + len(spelling), REDACTED

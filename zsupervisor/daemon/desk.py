@@ -11,7 +11,7 @@ import trio
 from ..config import Profile
 from ..contract import interactions as rules
 from ..contract.errors import Refusal
-from ..contract.events import new_event
+from ..contract.events import Event, new_event
 from ..contract.interactions import Record, RequestKind
 from ..contract.params import Reply
 from ..contract.task import Mode
@@ -20,17 +20,17 @@ from ..runtimes.seam import Answer, Request
 from ..store.records import Task
 from ..store.store import StorageError
 from ..store.writes import Write, save_interaction, save_task
-from ..wire.peer import LeaveUnanswered
+from .allowance import Allowance, TooIntricate, affordable_params
 from .core import Core
 from .folders import write_private
 from .journal import Journal, LogFull
 from .standing import matching_rule
 
-# ZCode announces a request again every few seconds, and takes the answer under any of its ids.
-_WAITERS = 8
 _KEY_LIMIT = 480
+_BYTES_LIMIT = f"{rules.PARAMS_BYTES:,} bytes"
 _FILE_LIMIT = 8 * rules.PARAMS_BYTES
 
+_UNDELIVERABLE = "interaction_request_undeliverable"
 _ENDED = Answer(False, "The attempt has ended.")
 
 
@@ -40,9 +40,10 @@ class Case:
 
     kind: RequestKind
     summary: str
-    record: Record  # its params are dropped once they are stored
+    record: Record  # without its params, which can take thirty times their size
+    text: bytes  # the whole record, until it is stored
+    offers_allow: bool
     file: Path
-    waiters: int = 1
     answer: Answer | None = None
     settled: trio.Event = field(default_factory=trio.Event)
     deciding: trio.Lock = field(default_factory=trio.Lock)
@@ -72,15 +73,20 @@ class Desk:
         self._planning = mode == "plan"
         self._cases: dict[str, Case] = {}
         self._open = True
+        self._allowance = Allowance()
+        # One at a time, so that a flood takes no thread from other tasks.
+        self._thread = trio.CapacityLimiter(1)
 
     async def ask(self, request: Request) -> Answer:
-        key = request.key if len(request.key) <= _KEY_LIMIT else rules.sha256(request.key.encode())
+        fits = len(rules.compact(request.key)) <= _KEY_LIMIT
+        key = request.key if fits else rules.sha256(request.key.encode())
         request_id = f"{self._task.attempt.number}:{key}"
         names = {"request_id": request_id, "method": request.method}
         try:
             case = self._new_case(request_id, request)
         except rules.Oversized as oversized:
-            advice = f"The request is over {rules.PARAMS_BYTES:,} bytes; split the input."
+            limit = TooIntricate.LIMIT if isinstance(oversized, TooIntricate) else _BYTES_LIMIT
+            advice = f"The request is over {limit}; split the input."
             self._journal.emit(
                 "interaction_request_oversized",
                 advice,
@@ -101,13 +107,17 @@ class Desk:
         if first is not case:
             del case  # a repeat may wait for hours, and its params can be large
             return await self._share(first)
+        if excess := self._allowance.exceeded_by(len(case.text)):
+            code = "interaction_limit_reached"
+            self._journal.emit(_UNDELIVERABLE, excess, error_code=code, **names)
+            return Answer(False, excess)
 
         self._cases[request_id] = case
         try:
-            with case.waiting:
+            with self._allowance.waiting(len(case.text)), case.waiting:
                 await self._decide(case, request)
         finally:
-            case.record.params = None
+            case.text = b""
             self._settle(case, Answer(False, "The request was withdrawn."))
         return await self._share(case)
 
@@ -142,17 +152,16 @@ class Desk:
             self._settle(case, _ENDED)
 
     def _new_case(self, request_id: str, request: Request) -> Case:
-        params = rules.keep_params(request.params)
+        params = affordable_params(request.params)
         record = rules.new_record(request_id, request.method, params, now())
         name = rules.sha256(request_id.encode())[:24]  # the id is the child's text
         file = self._core.folders_of(self._task).requests / f"{name}.json"
-        return Case(request.kind, rules.describe(request.kind, params), record, file)
+        text, record.params = rules.compact(record), None
+        summary = rules.describe(request.kind, params)
+        return Case(request.kind, summary, record, text, rules.offers_allow(params), file)
 
     async def _share(self, case: Case) -> Answer:
         if case.answer is None:
-            if case.waiters >= _WAITERS:
-                raise LeaveUnanswered
-            case.waiters += 1
             await case.settled.wait()
         return case.answer or _ENDED
 
@@ -178,13 +187,12 @@ class Desk:
 
     async def _is_approved(self, case: Case, request: Request) -> bool:
         standing = self._profile.approve
-        if not (standing and request.action and rules.offers_allow(case.record.params)):
+        if not (standing and request.action and case.offers_allow):
             return False
         places = self._core.locations
         protected = [*map(Path, (places.config, places.state, *self._profile.files))]
-        rule = await trio.to_thread.run_sync(
-            matching_rule, standing, request.action, Path(self._task.directory), protected
-        )
+        about = request.action, Path(self._task.directory), protected
+        rule = await trio.to_thread.run_sync(matching_rule, standing, *about, limiter=self._thread)
         if rule is None:
             return False
         used = new_event(
@@ -197,21 +205,26 @@ class Desk:
         return True
 
     async def _publish(self, case: Case) -> None:
-        task_id, record = self._task.task_id, case.record
-        text = rules.compact(record)
-        event = rules.request_event(task_id, record, case.summary, str(case.file))
-        record.params = None
+        task_id, request_id = self._task.task_id, case.record.request_id
+        self._allowance.store(len(case.text))
         try:
-            await trio.to_thread.run_sync(write_private, case.file, text)
+            await self._export(case, case.text)
             async with case.deciding:
-                row = self._journal.row(event)
-                self.pending[record.request_id] = case
-                stored = save_interaction(task_id, record.request_id, text)
+                row = self._journal.row(self._request_event(case))
+                self.pending[request_id] = case
+                stored, case.text = save_interaction(task_id, request_id, case.text), b""
                 await self._core.store.commit(stored, self._pending_list(), row)
         except (OSError, StorageError):
             raise _Undeliverable("interaction_persist_failed") from None
         except LogFull:
             raise _Undeliverable("interaction_publish_failed") from None
+
+    def _request_event(self, case: Case) -> Event:
+        record = rules.decode_record(case.text)
+        return rules.request_event(self._task.task_id, record, case.summary, str(case.file))
+
+    async def _export(self, case: Case, text: bytes) -> None:
+        await trio.to_thread.run_sync(write_private, case.file, text, limiter=self._thread)
 
     async def _guard_file(self, case: Case) -> None:
         """Never returns. Raises `_Undeliverable` once the exported file is damaged."""
@@ -232,7 +245,7 @@ class Desk:
             except OSError:
                 return "interaction_record_unreadable"
 
-        return await trio.to_thread.run_sync(check)
+        return await trio.to_thread.run_sync(check, limiter=self._thread)
 
     async def _store_answer(self, case: Case, record: Record, reply: Reply) -> None:
         given = {"decision": reply.decision, "answers": reply.answers, "reason": reply.reason}
@@ -255,7 +268,7 @@ class Desk:
                 self._core.store.post(self._pending_list())
             raise
         with suppress(OSError):  # only a copy: the store has the answer
-            await trio.to_thread.run_sync(write_private, case.file, text)
+            await self._export(case, text)
 
     def _stored(self, case: Case) -> Record:
         read = self._core.store.read
@@ -267,9 +280,7 @@ class Desk:
 
     def _give_up(self, case: Case, code: str) -> None:
         problem = f"The request could not be put to anyone ({code})."
-        self._journal.emit(
-            "interaction_request_undeliverable", problem, error_code=code, **case.names
-        )
+        self._journal.emit(_UNDELIVERABLE, problem, error_code=code, **case.names)
         self._settle(case, Answer(False, problem))
 
     def _settle(self, case: Case, answer: Answer) -> None:

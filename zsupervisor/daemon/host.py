@@ -60,7 +60,7 @@ class AttemptHost(Host):
         return answer
 
     async def read_log(self, secrets: Sequence[str]) -> list[str]:
-        return await trio.to_thread.run_sync(self._log.read, secrets) if self._log else []
+        return await self._log.read_in_turns(secrets)
 
     def pulse(self) -> Pulse:
         kinds = {case.kind for case in self._desk.pending.values()}
@@ -74,6 +74,8 @@ class AttemptHost(Host):
 
     def _note_turn(self, turn_id: object) -> None:
         task, attempt = self._task, self._task.attempt
+        if attempt.turn_started_at and turn_id in (None, attempt.turn_id):
+            return
         attempt.turn_started_at = attempt.turn_started_at or now()
         attempt.turn_id = turn_id if isinstance(turn_id, str) else attempt.turn_id
         task.resumable_session = attempt.session_id

@@ -18,6 +18,7 @@ from ..store.writes import Write, add_event
 
 # Leaves the writer time to keep the promise that text is stored within 50 ms.
 _MERGE_S = 0.035
+_MERGE_LIMIT = 50 * SUMMARY_LIMIT
 # The part of the reserve that only the events of an attempt's ending may use.
 _ENDING_BYTES = 16 * 1024
 
@@ -33,6 +34,7 @@ class Journal:
         self._bytes = store.read.event_log_bytes(task_id)
         self._full = self._bytes >= LOG_BYTES
         self._text: list[str] = []
+        self._text_length = 0
         self._has_text = trio.Event()
 
     async def run(self) -> None:
@@ -49,7 +51,10 @@ class Journal:
     def say(self, text: str) -> None:
         if not self._full:
             self._text.append(text)
+            self._text_length += len(text)
             self._has_text.set()
+            if self._text_length >= _MERGE_LIMIT:
+                self._flush()
 
     def emit(self, type: str, summary: str, /, **details: object) -> None:
         """Stores an event soon, if there is room for it."""
@@ -64,7 +69,7 @@ class Journal:
 
     def _flush(self) -> None:
         text = "".join(self._text)
-        self._text.clear()
+        self._text, self._text_length = [], 0
         for start in range(0, len(text), SUMMARY_LIMIT):
             if not self._full:
                 self._post(new_event("model_output", text[start : start + SUMMARY_LIMIT]))

@@ -3,14 +3,20 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import TypeVar
 
 from ..contract.errors import AttemptError
 from ..contract.models import CatalogModel
 from ..contract.task import Model
 from ..contract.text import clip
+from ..wire.parts import CUT_MARK, TEXT_LIMIT
 from .seam import Host, Plan, Ready
 
-CAPTURE_LIMIT = 2_000_000
+K = TypeVar("K")
+V = TypeVar("V")
+
+CAPTURE_LIMIT = TEXT_LIMIT
+COMMAND_LIMIT = 16_384  # no standing approval covers a longer command or path
 NAME_LIMIT = 200  # for ids and tool names, which the runtime chooses and events carry
 PIN_COMMAND = "`zsupervisor models --set PROVIDER/MODEL`"
 QUOTA_MESSAGE = (
@@ -21,6 +27,7 @@ QUOTA_MESSAGE = (
 _CATALOG_EVENT_MODELS = 100
 _LISTED_MODELS = 30
 _MARKER_CHARS = 2_048
+_RECENT_LIMIT = 1_000
 
 _QUOTA_CODES = "1005|1113|1308|1310|1313|131[6-9]|132[01]|2056|20097"
 _QUOTA_WORDS = (
@@ -51,7 +58,14 @@ def says_quota_is_gone(*fields: str) -> bool:
 
 
 def cap_response(text: str) -> str:
-    return clip(text, CAPTURE_LIMIT, "…[truncated]")
+    return clip(text, CAPTURE_LIMIT, CUT_MARK)
+
+
+def remember(recent: dict[K, V], key: K, value: V) -> None:
+    """For what a runtime can add to without end: the oldest entry makes room."""
+    recent[key] = value
+    if len(recent) > _RECENT_LIMIT:
+        del recent[next(iter(recent))]
 
 
 def not_verified(problem: str) -> AttemptError:

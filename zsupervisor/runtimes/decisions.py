@@ -5,6 +5,11 @@ import trio
 from ..wire.peer import LeaveUnanswered
 from .seam import Answer, Host, Request
 
+# ZCode repeats a request every 10 s for as long as a person takes, and a reply to any one copy
+# settles it. Holding them all would run into the peer's limit, whose error reply settles it too.
+_COPIES_HELD = 8
+_BYTES_HELD = 64 * 1024
+
 
 class Decisions:
     """Puts requests to the host, and takes back those that the runtime no longer waits for."""
@@ -15,8 +20,9 @@ class Decisions:
         self._waiting: dict[trio.CancelScope, Request] = {}
 
     async def ask(self, request: Request) -> Answer:
-        """Raises `LeaveUnanswered` if the request is withdrawn."""
-        if not self.closed:
+        """Raises `LeaveUnanswered` if the request is withdrawn, or enough copies of it wait."""
+        copies = self.copies(request)
+        if not self.closed and copies < _COPIES_HELD and copies * len(request.params) < _BYTES_HELD:
             with trio.CancelScope() as scope:
                 self._waiting[scope] = request
                 try:

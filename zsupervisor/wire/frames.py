@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from typing import Literal, TypeVar
 
 import msgspec
+import trio
+
+from .parts import decode
 
 T = TypeVar("T")
 
@@ -12,6 +15,11 @@ FRAME_LIMIT = 16 * 1024 * 1024
 
 _LONE_SURROGATE = re.compile(
     rb"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F]..)"
+)
+# Up to 64 KiB that end neither inside a character or an escape, nor between two surrogates.
+_STRETCH = re.compile(
+    rb"(?:[^\\]{1,64}[\x80-\xbf]{0,3}|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\(?:u....|.?)){1,1000}",
+    re.DOTALL,
 )
 
 
@@ -61,17 +69,36 @@ def decode_frame(frame: bytes | bytearray, decoder: msgspec.json.Decoder[T]) -> 
         except msgspec.ValidationError:
             raise
         except msgspec.DecodeError:
-            return decoder.decode(_mend_surrogates(frame))
+            return decoder.decode(b"".join(_mended(frame)))
     except msgspec.ValidationError:
         raise
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         raise FrameError("invalid_frame", len(frame)) from None
 
 
-def _mend_surrogates(frame: bytes | bytearray) -> bytes | bytearray:
+async def decode_large_frame(frame: bytes | bytearray, shape: type[T]) -> T:
+    """As `decode_frame`, but other tasks run meanwhile, and a bytearray is mended in place."""
+    mended = frame if isinstance(frame, bytearray) else bytearray(frame)
+    done = 0
+    try:
+        for stretch in _mended(frame):
+            stretch.decode()
+            mended[done : done + len(stretch)] = stretch
+            done += len(stretch)
+            await trio.lowlevel.checkpoint()
+        return decode(mended, shape)
+    except msgspec.ValidationError:
+        raise
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise FrameError("invalid_frame", len(frame)) from None
+
+
+def _mended(frame: bytes | bytearray) -> Iterator[bytes]:
     """JavaScript writes half a surrogate pair whenever it cuts a string inside an emoji."""
-    if b"\0" in frame:
-        return frame
-    # With escaped backslashes hidden, each backslash that is left starts an escape.
-    hidden = frame.replace(b"\\\\", b"\0")
-    return _LONE_SURROGATE.sub(rb"\\ufffd", hidden).replace(b"\0", b"\\\\")
+    for match in _STRETCH.finditer(frame):
+        stretch = match[0]
+        if b"\\u" in stretch and b"\0" not in stretch:
+            # With escaped backslashes hidden, each backslash that is left starts an escape.
+            hidden = stretch.replace(b"\\\\", b"\0")
+            stretch = _LONE_SURROGATE.sub(rb"\\ufffd", hidden).replace(b"\0", b"\\\\")
+        yield stretch

@@ -1,13 +1,15 @@
 """Reading a child's free-form output without letting it grow."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import trio
 
-from ..redact import cut, scrub
+from ..redact import EXCERPT_READS, excerpt
 
 LINE_LIMIT = 64 * 1024
+
+_READ_BYTES = 8 * 1024  # so few that a flood of tiny lines lets other tasks run
 
 
 async def drain_lines(stream: trio.abc.ReceiveStream, deliver: Callable[[str], None]) -> None:
@@ -24,7 +26,7 @@ async def drain_lines(stream: trio.abc.ReceiveStream, deliver: Callable[[str], N
             deliver(line)
 
     try:
-        async for chunk in stream:
+        while chunk := await stream.receive_some(_READ_BYTES):
             for index, piece in enumerate(bytes(chunk).split(b"\n")):
                 if index:
                     end_line()
@@ -42,12 +44,17 @@ class Tail:
         self._lines: deque[str] = deque(maxlen=length)
 
     def add(self, line: str) -> None:
-        self._lines.append(line)
-
-    def __bool__(self) -> bool:
-        return bool(self._lines)
+        self._lines.append(line[:EXCERPT_READS])
 
     def read(self, secrets: Iterable[str] = ()) -> list[str]:
         """May run in a thread while lines are being added."""
         known = tuple(secrets)
-        return [cut(scrub(line, known)) for line in tuple(self._lines)]
+        return [excerpt(line, known) for line in tuple(self._lines)]
+
+    async def read_in_turns(self, secrets: Sequence[str]) -> list[str]:
+        """For many lines. A thread would hold the GIL at each step that other tasks take."""
+        shown = []
+        for line in tuple(self._lines):
+            await trio.lowlevel.checkpoint()
+            shown.append(excerpt(line, secrets))
+        return shown

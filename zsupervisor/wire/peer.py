@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Protocol, TypeVar
@@ -10,13 +12,17 @@ import msgspec
 import trio
 from msgspec import Raw, Struct
 
-from .frames import FrameError, FrameSplitter, decode_frame
+from .frames import FRAME_LIMIT, FrameError, FrameSplitter, decode_frame, decode_large_frame
+from .parts import SMALL, Name, decode
 
 T = TypeVar("T")
 RequestId = int | str
 
-OPEN_REQUEST_LIMIT = 256
-OPEN_REQUEST_BYTES = 32 * 1024 * 1024
+OPEN_REQUEST_LIMIT = 1024
+OPEN_REQUEST_BYTES = 16 * 1024 * 1024
+
+_FRAMES_A_TURN = 128  # of the event loop: a few milliseconds' work at most
+_PAUSE_S = 0.01  # for a frame of the largest size
 
 logger = logging.getLogger(__name__)
 
@@ -59,8 +65,8 @@ class _Error(Struct):
 
 
 class _Envelope(Struct, gc=False):
-    id: RequestId | None = None
-    method: str | None = None
+    id: int | Name | None = None
+    method: Name | None = None
     params: Raw = Raw(b"{}")
     result: Raw = Raw(b"null")
     error: _Error | None = None
@@ -84,6 +90,7 @@ class Peer:
 
     def __init__(self, send: trio.abc.SendStream, receive: trio.abc.ReceiveStream) -> None:
         self.failure: FrameError | PeerLost | None = None
+        self.met_large_frame = False
         self._failed = trio.Event()
         self._send = send
         self._receive = receive
@@ -124,7 +131,7 @@ class Peer:
         if error := call.reply.error:
             raise RpcError(error.code, error.message)
         try:
-            return msgspec.json.decode(call.reply.result, type=result)
+            return decode(call.reply.result, result)
         except (msgspec.DecodeError, RecursionError) as problem:
             raise MalformedReply(f"{method}: {problem}") from None
 
@@ -157,31 +164,53 @@ class Peer:
             raise self._lost() from None
 
     async def _write(self) -> None:
-        try:
+        # What the child writes after it stopped reading still counts: the reader decides.
+        with suppress(trio.ClosedResourceError):
             async for frame in self._outgoing:
-                await self._send.send_all(frame)
-        except (trio.BrokenResourceError, trio.ClosedResourceError):
-            # What the child wrote before it stopped reading still counts: the reader decides.
-            return
+                with suppress(trio.BrokenResourceError):
+                    await self._send.send_all(frame)
 
     async def _read(self, handler: Handler, nursery: trio.Nursery) -> None:
         splitter = FrameSplitter()
         try:
             async for chunk in self._receive:
-                for frame in splitter.feed(chunk):
-                    message = _parse(frame, handler)
-                    if message is None:
-                        continue
-                    if message.method is None:
-                        await self._settle(message)
-                    elif message.id is None:
-                        _notify(handler, message.method, message.params)
-                    else:
-                        await self._accept(handler, nursery, message.id, message.method, message)
+                await self._handle(splitter.feed(chunk), handler, nursery)
         except FrameError as error:
             self.fail(error)
         else:
             self.fail(PeerLost("the child closed its output"))
+
+    async def _handle(
+        self, frames: Iterable[bytes | bytearray], handler: Handler, nursery: trio.Nursery
+    ) -> None:
+        """Apart from `_read`, so that no frame is kept while the next one arrives."""
+        for number, frame in enumerate(frames, 1):
+            if number % _FRAMES_A_TURN == 0:
+                await trio.lowlevel.checkpoint()
+            size = len(frame)
+            try:
+                if size <= SMALL:
+                    message = decode_frame(frame, _envelopes)
+                else:
+                    self.met_large_frame = True
+                    message = await decode_large_frame(frame, _Envelope)
+                    await _pause_after(size)
+            except (FrameError, msgspec.ValidationError):
+                handler.on_stray_line(frame, FrameError("invalid_frame", size))
+                continue
+            if message.method is None:
+                await self._settle(message)
+            elif message.id is None:
+                _notify(handler, message.method, message.params)
+            elif self._admit(size):
+                request = message.id, message.method, message.params
+                nursery.start_soon(self._serve, handler, *request, size)
+                await trio.lowlevel.checkpoint()
+            else:
+                # Written by the reader, so a child that floods without reading stalls only itself.
+                await self._reply(message.id, RpcError(-32000, "Too many open requests"))
+            if size > SMALL:
+                await _pause_after(size)
 
     async def _settle(self, reply: _Envelope) -> None:
         call = None if reply.id is None else self._calls.get(reply.id)
@@ -190,19 +219,17 @@ class Peer:
             call.settled.set()
             await call.collected.wait()
 
-    async def _accept(
-        self, handler: Handler, nursery: trio.Nursery, id: RequestId, method: str, call: _Envelope
-    ) -> None:
-        size = len(call.params)
-        if self._open_requests < OPEN_REQUEST_LIMIT and self._open_bytes < OPEN_REQUEST_BYTES:
-            self._open_requests += 1
-            self._open_bytes += size
-            nursery.start_soon(self._serve, handler, id, method, call.params)
-        else:
-            # Written by the reader, so a child that floods without reading stalls only itself.
-            await self._reply(id, RpcError(-32000, "Too many open requests"))
+    def _admit(self, size: int) -> bool:
+        """`size` is that of the request's whole frame, which its params keep alive."""
+        if self._open_requests >= OPEN_REQUEST_LIMIT or self._open_bytes >= OPEN_REQUEST_BYTES:
+            return False
+        self._open_requests += 1
+        self._open_bytes += size
+        return True
 
-    async def _serve(self, handler: Handler, id: RequestId, method: str, params: Raw) -> None:
+    async def _serve(
+        self, handler: Handler, id: RequestId, method: str, params: Raw, size: int
+    ) -> None:
         try:
             try:
                 outcome = await handler.on_request(id, method, params)
@@ -215,7 +242,7 @@ class Peer:
             pass
         finally:
             self._open_requests -= 1
-            self._open_bytes -= len(params)
+            self._open_bytes -= size
 
     async def _reply(self, id: RequestId, outcome: object) -> None:
         message: dict[str, object] = {"id": id, "result": outcome}
@@ -227,12 +254,9 @@ class Peer:
             logger.debug("a reply came too late for its child")
 
 
-def _parse(frame: bytes | bytearray, handler: Handler) -> _Envelope | None:
-    try:
-        return decode_frame(frame, _envelopes)
-    except (FrameError, msgspec.ValidationError):
-        handler.on_stray_line(frame, FrameError("invalid_frame", len(frame)))
-        return None
+async def _pause_after(size: int) -> None:
+    """Lets the calls that a large frame held up finish, which takes several turns of the loop."""
+    await trio.sleep(_PAUSE_S * size / FRAME_LIMIT)
 
 
 def _notify(handler: Handler, method: str, params: Raw) -> None:

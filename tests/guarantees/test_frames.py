@@ -1,0 +1,147 @@
+"""Frames decode the same however their bytes are split, and whatever their size."""
+
+import json
+
+import pytest
+import trio
+import trio.testing
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec import Raw, Struct, ValidationError
+
+from zsupervisor.wire import parts
+from zsupervisor.wire.frames import FRAME_LIMIT, FrameError, FrameSplitter
+from zsupervisor.wire.lines import LINE_LIMIT, drain_lines
+from zsupervisor.wire.parts import CUT_MARK, SMALL, TEXT_LIMIT, decode, is_intricate
+from zsupervisor.wire.peer import Peer
+
+# Inside a JSON string. Together they make pairs, halves, and things that only look like escapes.
+ATOMS = [*map(str.encode, "x,é中😀"), *rb"\\ \" \n \u0001 \ud83d \ude00 \uD83D ud83d".split()]
+insides = st.lists(st.sampled_from(ATOMS), min_size=1, max_size=12).map(b"".join)
+large_insides = insides.map(lambda inside: inside * (3 * SMALL // len(inside)))
+others = st.sampled_from([b"", b" \r", b"[]", b"prose", b'{"method":"m","params":"\xff"}'])
+
+
+def notification(inside):
+    return b'{"method":"m","params":"%b"}' % inside
+
+
+def text_of(inside):
+    """By another parser: each half of a surrogate pair becomes U+FFFD."""
+    text = json.loads(b'"%b"' % inside)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+class Chunks(trio.abc.ReceiveStream):
+    def __init__(self, data, cuts):
+        ends = sorted({*(cut % (len(data) + 1) for cut in cuts), len(data)} - {0})
+        self._chunks = iter([data[a:b] for a, b in zip([0, *ends], ends, strict=False)])
+
+    async def receive_some(self, max_bytes=None):
+        return next(self._chunks, b"")
+
+    async def aclose(self):
+        pass
+
+
+class Listener(list):
+    def on_notification(self, method, params):
+        self.append(decode(params, str))
+
+    def on_stray_line(self, line, error):
+        self.append(error.size)
+
+
+def heard(data, cuts):
+    listener = Listener()
+    trio.run(Peer(trio.testing.MemorySendStream(), Chunks(data, cuts)).run, listener)
+    return listener
+
+
+cuts = st.lists(st.integers(0, 10**7), max_size=40)
+
+
+@given(st.lists(st.tuples(insides, others), max_size=6), cuts)
+def test_frames_decode_the_same_however_the_bytes_are_split(pairs, cuts):
+    data = b"".join(b"%b\r\n%b\n" % (notification(inside), other) for inside, other in pairs)
+    expected = []
+    for inside, other in pairs:
+        expected += [text_of(inside), len(other)] if other.strip() else [text_of(inside)]
+    assert heard(data, []) == heard(data, cuts) == heard(data, range(len(data))) == expected
+
+
+@given(insides, large_insides, cuts)
+def test_so_do_large_ones_which_are_read_in_pieces(start, rest, cuts):
+    assert heard(notification(start + rest) + b"\n", cuts) == [text_of(start + rest)]
+
+
+@pytest.mark.parametrize("chunk", [65_536, 1_000_003, FRAME_LIMIT, 2 * FRAME_LIMIT])
+def test_the_limit_is_exact_however_the_bytes_are_split(chunk):
+    def sizes(data):
+        splitter = FrameSplitter()
+        chunks = (data[start : start + chunk] for start in range(0, len(data), chunk))
+        return [len(frame) for each in chunks for frame in splitter.feed(each)]
+
+    assert sizes(b"a\n" + b"x" * FRAME_LIMIT + b"\nb\n") == [1, FRAME_LIMIT, 1]
+    for end in b"\n", b"":
+        with pytest.raises(FrameError, match="over the limit"):
+            sizes(b"a\n" + b"x" * (FRAME_LIMIT + 1) + end)
+
+
+@given(st.lists(st.sampled_from(["é中", "", "x" * LINE_LIMIT, "y" * (LINE_LIMIT + 1)])), cuts)
+def test_stderr_reads_the_same_however_the_bytes_are_split(lines, cuts):
+    found = []
+    trio.run(drain_lines, Chunks("\n".join(lines).encode(), cuts), found.append)
+    left_out = "[a line of 65,537 bytes was left out]"
+    assert found == [left_out if "y" in line else line for line in lines if line]
+
+
+class Inner(Struct, rename="camel"):
+    some_name: parts.Name
+    counts: list[parts.Count] = []
+
+
+class Outer(Struct):
+    inner: Inner
+    maybe: Inner | None = None
+    text: str = ""
+    raw: Raw = Raw(b"0")
+    items: list[Raw] = []
+
+
+def outcome(data):
+    try:
+        return decode(data, Outer)
+    except ValidationError:
+        return None
+
+
+odd = st.sampled_from([None, -1, "a", "a" * 1_025, [1], [-1], [], {}])
+inners = st.fixed_dictionaries({"someName": st.just("a") | odd}, optional={"counts": odd})
+keys = {"maybe": inners | odd, "text": odd, "raw": odd, "items": odd}
+
+
+@given(st.fixed_dictionaries({"inner": st.just({"someName": "a"}) | inners | odd}, optional=keys))
+def test_a_part_decodes_the_same_when_what_is_skipped_makes_it_large(value):
+    small, large = (json.dumps(value | {"skipped": "x" * size}).encode() for size in (0, SMALL))
+    assert outcome(small) == outcome(large)
+
+
+def test_long_text_is_cut_and_marked_and_long_lists_are_refused():
+    def read(**fields):
+        return outcome(json.dumps({"inner": {"someName": "a"}, **fields}).encode())
+
+    assert read(text="é" * TEXT_LIMIT).text == "é" * TEXT_LIMIT
+    assert read(text="é" * (TEXT_LIMIT + 1)).text == "é" * TEXT_LIMIT + CUT_MARK
+    assert len(read(items=["x" * 9] * parts.RAW_ITEMS).items) == parts.RAW_ITEMS
+    assert read(items=["x" * 9] * (parts.RAW_ITEMS + 1)) is None
+    assert read(maybe={"someName": "a", "counts": [1_000] * parts.VALUE_LIMIT})
+    assert read(maybe={"someName": "a", "counts": [1_000] * (parts.VALUE_LIMIT + 1)}) is None
+
+
+def test_only_what_lies_outside_strings_makes_a_part_intricate():
+    assert not is_intricate(Raw(json.dumps(["\\", '"', '[{,"\\' * 100_000]).encode()))
+    assert not is_intricate(Raw(json.dumps({f"{n}": "," for n in range(20_000)}).encode()))
+    assert is_intricate(Raw(json.dumps(["\\", '"'] * 100_000).encode()))
+    assert not is_intricate(Raw(b"[" * 512 + b"]" * 512))
+    assert is_intricate(Raw(b"[" * 513 + b"]" * 513))

@@ -1,0 +1,145 @@
+"""Decoding a part of a frame, at a cost that its sender cannot choose.
+
+One emoji makes a string take four times its size, and a list of tiny items takes thirty times.
+So a large part is first decoded into an outline, whose leaves stay `Raw` until they are weighed.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import accumulate
+from types import UnionType
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import UNSET, Meta, Raw, Struct, ValidationError
+from msgspec.json import Decoder
+
+T = TypeVar("T")
+# For what is kept, added up or passed on.
+Name = Annotated[str, Meta(max_length=1024)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+SMALL = 64 * 1024  # cheap to decode, whatever it holds
+TEXT_LIMIT = 2_000_000
+CONTROL_LIMIT = 200_000  # each takes six bytes wherever the text is stored or sent
+CUT_MARK = "…[truncated]"
+COLLECTION_BYTES = 1024 * 1024
+VALUE_LIMIT = 20_000
+DEPTH_LIMIT = 512  # well short of where Python's stack ends, from wherever it is decoded
+RAW_ITEMS = 10_000
+
+_LONGEST_CHARACTER = len(r"\ud83d\ude00")
+_STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _STEPS)
+_decoder = cache(Decoder)
+
+
+def decode(part: Raw | bytes | bytearray, type: type[T]) -> T:
+    """As `msgspec.json.decode`, but a string over the limits on text is cut, and marked.
+
+    A list or map over its limit is a `ValidationError`. What `type` skips or keeps raw has none.
+    """
+    shape: Any = type
+    decoded: T
+    if len(part) <= SMALL:
+        decoded = _decoder(shape).decode(part)
+    elif _struct_in(shape):
+        decoded = _fill(_decoder(_outline(shape)).decode(part), shape)
+    else:
+        decoded = _decode_leaf(Raw(part), shape)
+    return decoded
+
+
+def lenient(part: Raw, shape: type[T]) -> T | None:
+    """For a part whose being malformed must not lose the message around it."""
+    try:
+        return decode(part, shape)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def is_intricate(part: Raw) -> bool:
+    """Without decoding it: has it over `VALUE_LIMIT` commas and containers, or too many levels?"""
+    unescaped = bytes(part).replace(b"\\\\", b"").replace(b'\\"', b"")
+    # A value and its key have at most four quotes.
+    skeleton = b"".join(unescaped.split(b'"', 4 * VALUE_LIMIT + 4)[::2])
+    if sum(map(skeleton.count, b",[{")) > VALUE_LIMIT:
+        return True
+    depths = accumulate(_STEPS[bracket] for bracket in skeleton.translate(None, _NOT_BRACKETS))
+    return max(depths, default=0) > DEPTH_LIMIT
+
+
+def _struct_in(shape: Any) -> Any:
+    """The `S` in `S` or `S | None`."""
+    for option in get_args(shape) if isinstance(shape, UnionType) else [shape]:
+        if isinstance(get_origin(option) or option, type(Struct)):
+            return option
+    return None
+
+
+@cache
+def _outline(shape: Any) -> Any:
+    if not (struct := _struct_in(shape)):
+        return Raw
+    fields = [
+        (each.name, _outline(each.type), msgspec.field(default=UNSET, name=each.encode_name))
+        for each in msgspec.structs.fields(struct)
+    ]
+    return msgspec.defstruct("Outline", fields) | None
+
+
+def _fill(outline: object, shape: Any) -> Any:
+    if isinstance(outline, Raw):
+        return decode(outline, shape)
+    fields = outline and {
+        each.encode_name: _fill(part, each.type)
+        for each in msgspec.structs.fields(_struct_in(shape))
+        if (part := getattr(outline, each.name)) is not UNSET
+    }
+    return msgspec.convert(fields, shape)
+
+
+def _decode_leaf(part: Raw, shape: Any) -> Any:
+    if shape is Raw:
+        return part
+    if memoryview(part)[0] == ord('"'):
+        return msgspec.convert("".join(_start_of_text(part)), shape)
+    if shape == list[Raw]:
+        *items, extra = msgspec.structs.astuple(_decoder(_first_items()).decode(part))
+        if not extra:
+            return [item for item in items if item]
+    elif len(part) <= COLLECTION_BYTES and not is_intricate(part):
+        return _decoder(shape).decode(part)
+    raise ValidationError(f"a value of {len(part):,} bytes is too large to read")
+
+
+@cache
+def _first_items() -> type[Struct]:
+    """Unlike a list, this skips the items that it has no room for."""
+    fields = [(f"item{index}", Raw, None) for index in range(RAW_ITEMS + 1)]
+    return msgspec.defstruct("FirstItems", fields, array_like=True)
+
+
+def _start_of_text(string: Raw) -> Iterator[str]:
+    rest, room, controls = memoryview(string)[1:-1], TEXT_LIMIT, 0
+    while rest:
+        piece, size = _whole_characters(rest)
+        yield piece[:room]
+        controls += sum(map(bytes(rest[:size]).count, (rb"\u000", rb"\u001")))
+        rest, room = rest[size:], room - len(piece)
+        if room < 0 or (rest and controls > CONTROL_LIMIT):
+            yield CUT_MARK
+            return
+
+
+def _whole_characters(rest: memoryview) -> tuple[str, int]:
+    """The next piece of a string's text, and how many of its bytes that took."""
+    most = min(len(rest), SMALL)
+    sizes = range(most, max(most - _LONGEST_CHARACTER, 0), -1)
+    # Only a cut between two characters decodes. The likeliest is before a backslash.
+    for size in sorted(sizes, key=lambda size: bytes(rest[size : size + 1]) not in b"\\"):
+        try:
+            return _decoder(str).decode(b'"%b"' % bytes(rest[:size])), size
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            continue
+    raise ValidationError("a string is malformed")

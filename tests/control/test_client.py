@@ -199,6 +199,16 @@ async def test_a_client_is_of_no_use_after_its_block(path):
             await client.call(REPLY, reply("1"))
 
 
+async def test_an_answer_that_cannot_be_encoded_fails_only_its_call(path):
+    async def perform(params):
+        return replied("\udcff" if params.request_id == "bad" else params.request_id)
+
+    async with serving(path, REPLY, perform), open_client(path) as client:
+        with pytest.raises(Refusal, match="INTERNAL_ERROR"):
+            await client.call(REPLY, reply("bad"))
+        assert await client.call(REPLY, reply("1")) == replied("1")
+
+
 async def test_what_cannot_be_sent_is_refused_and_harms_no_other_call(path):
     params = {"task_id": "t1", "request_id": "1", "decision": "accept", "answers": {"q": ""}}
     envelope = {"jsonrpc": "2.0", "id": 1, "method": REPLY.method, "params": params}

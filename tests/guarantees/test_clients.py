@@ -141,15 +141,6 @@ def test_16_mib_are_served_and_one_byte_more_ends_the_connection(paused):
         assert wire.replies.read() == b""
 
 
-def test_an_answer_that_cannot_be_encoded_fails_only_its_call(start_daemon):
-    daemon = start_daemon(start=False)
-    daemon.environment["ZSUPERVISOR_STATE_DIR"] = os.fsdecode(bytes(daemon.state) + b"\xff")
-    daemon.start()
-    assert daemon.code("daemon_status") == "INTERNAL_ERROR"
-    assert daemon.call("task_list") == {"tasks": []}
-    assert daemon.stop() == 0
-
-
 def test_nul_and_half_an_emoji_are_stored_and_reach_the_agent(daemon):
     sent, kept = "a\0b\ud83d';--", "a\0b\ufffd';--"
     package = daemon.task(shell("true"), task_id="odd", requirements=[sent])
@@ -244,14 +235,18 @@ def test_500_clients_at_once_each_get_their_own_answers(paused):
 
 
 def test_a_client_that_never_reads_is_not_read_either(paused):
-    requests = call("task_status", task_id="queued") * 1_000
+    request = call("task_status", task_id="queued")
     with leaking_nothing(paused), Wire(paused) as wire:
         wire.socket.settimeout(0.3)
-        with pytest.raises(TimeoutError):
-            wire.send(requests * 200)
+        sent = 0
+        with suppress(TimeoutError):
+            while sent < 20_000:
+                wire.send(request * 100)
+                sent += 100
+        assert sent < 20_000
         assert paused.status("queued")["status"] == "queued"
         wire.socket.settimeout(60)
-        assert all("result" in wire.receive() for _ in range(1_000))
+        assert all("result" in wire.receive() for _ in range(sent))
 
 
 def test_unread_answers_take_bounded_memory_and_do_not_delay_a_stop(daemon, tmp_path):

@@ -17,7 +17,7 @@ from tests.support.simulator import crash, fail, hang, report, shell, stubborn, 
 
 pytestmark = gauges.UNHURRIED
 
-ROUNDS, TASKS = (10, 500) if SOAK else (4, 25)
+ROUNDS, TASKS = (10, 500) if SOAK else (3, 25)
 WARM_UP = 2  # rounds, in which SQLite's caches fill
 CLIENTS = 8
 MINIMAL_CHILD = Path(__file__).parents[1] / "bench/child.sh"

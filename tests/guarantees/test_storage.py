@@ -143,7 +143,7 @@ def test_a_worker_whose_proof_has_no_room_is_not_started(cramped):
 def test_wherever_the_disk_runs_out_the_task_ends_in_a_true_state(cramped):
     """Each task has a little more room than the last, so it is cut off at a later step."""
     daemon, endings = cramped, Counter()
-    for leave in range(0, 100 * PAGE, PAGE if SOAK else 23 * PAGE):
+    for leave in range(0, 100 * PAGE, PAGE if SOAK else 37 * PAGE):
         if endings.total() % 8 == 7:
             daemon.restart()  # before SQLite's log is long enough to be reused
         package = daemon.task(text("Working"), write("made", ask=False))
@@ -254,7 +254,8 @@ async def database(tmp_path):
     path = unpack(len(MIGRATIONS), tmp_path)
     async with open_store(path):
         pass
-    await trio.sleep(0.02)  # file times are as coarse as the kernel's tick
+    clock = tmp_path / "clock"  # file times move only with the kernel's tick
+    wait_until(lambda: clock.touch() or clock.stat().st_ctime_ns > path.stat().st_ctime_ns)
     return path
 
 

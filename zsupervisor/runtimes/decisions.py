@@ -21,7 +21,7 @@ class Decisions:
 
     async def ask(self, request: Request) -> Answer:
         """Raises `LeaveUnanswered` if the request is withdrawn, or enough copies of it wait."""
-        copies = self.copies(request)
+        copies = [*self._waiting.values()].count(request)
         if not self.closed and copies < _COPIES_HELD and copies * len(request.params) < _BYTES_HELD:
             with trio.CancelScope() as scope:
                 self._waiting[scope] = request
@@ -30,9 +30,6 @@ class Decisions:
                 finally:
                     del self._waiting[scope]
         raise LeaveUnanswered
-
-    def copies(self, request: Request) -> int:
-        return sum(waiting == request for waiting in self._waiting.values())
 
     def withdraw(self, key: str | None = None) -> None:
         """Stops waiting for one decision, or for all."""

@@ -2,20 +2,22 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 import trio
 from msgspec import Raw
-from msgspec.json import decode
 
 from ...contract.interactions import RequestKind
+from ...wire.parts import decode
 from ...wire.peer import LeaveUnanswered, RequestId, RpcError
+from ..common import COMMAND_LIMIT, remember
 from ..decisions import Decisions
 from ..seam import Action, Answer, Host, Plan, Request
 from .install import codex_home
-from .messages import Change, CommandApproval, Elicitation, PatchApproval, Questions
+from .messages import CommandApproval, Elicitation, PatchApproval, Questions
+from .patches import Patches, whole_diff
 
 _OPTIONS = [
     {"optionId": "allow_once", "kind": "allow_once", "name": "Allow once"},
@@ -29,19 +31,17 @@ _SYSTEM_SHELLS = frozenset(
 class Approvals:
     """Answers the requests of one thread. Every grant is for that one request."""
 
-    def __init__(
-        self, plan: Plan, host: Host, thread_id: str, patches: Mapping[str, Sequence[Change]]
-    ) -> None:
+    def __init__(self, plan: Plan, host: Host, thread_id: str, patches: Patches) -> None:
         self._plan = plan
         self._host = host
         self._thread_id = thread_id
         self._patches = patches
         self._decisions = Decisions(host)
         # Remembered, because a withdrawal can be handled before its request's task has started.
-        self._withdrawn: set[str] = set()
+        self._withdrawn: dict[str, None] = {}
 
     def withdraw(self, id: RequestId) -> None:
-        self._withdrawn.add(_key(id))
+        remember(self._withdrawn, _key(id), None)
         self._decisions.withdraw(_key(id))
 
     def close(self) -> None:
@@ -85,7 +85,7 @@ class Approvals:
         )
 
     async def _may_write(self, key: str, asked: PatchApproval) -> bool:
-        changes = self._patches.get(asked.item_id)
+        changes = self._patches.take(asked.item_id)
         if not changes:
             self._host.note("declined a patch whose content Codex had not announced")
             return False
@@ -108,7 +108,7 @@ class Approvals:
                 file_path=paths[0] if len(paths) == 1 else None,
                 file_paths=paths,
                 grant_root=asked.grant_root,
-                diff="\n".join(f"{c.kind.type} {c.path}\n{c.diff}" for c in changes),
+                diff=whole_diff(changes),
             ),
         )
 
@@ -199,6 +199,8 @@ def _script(command: str, login_shell: str | None) -> str | None:
 
     Codex may find its shell on PATH, so a `bash` from anywhere else stays in plain sight.
     """
+    if len(command) > COMMAND_LIMIT:  # and `shlex` takes quadratic time
+        return None
     try:
         shell, flag, script = shlex.split(command)
     except ValueError:

@@ -3,11 +3,14 @@
 The names follow `codex app-server generate-json-schema --experimental`.
 """
 
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
-from msgspec import Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field
+
+from ...wire.parts import Count, Name
 
 T = TypeVar("T")
+_Path = Annotated[str, Meta(max_length=4096)]
 
 
 class Message(Struct, rename="camel"):
@@ -93,7 +96,7 @@ class ListedModel(Message):
 
 
 class Identified(Message):
-    id: str
+    id: Name
 
 
 class Sandbox(Message):
@@ -109,7 +112,7 @@ class OpenedThread(Message):
     approval_policy: str | dict[str, Raw]
     approvals_reviewer: str
     sandbox: Sandbox
-    reasoning_effort: str | None = None
+    reasoning_effort: Name | None = None
 
 
 class TurnError(Message):
@@ -119,9 +122,9 @@ class TurnError(Message):
 
 
 class TurnState(Message):
-    id: str
+    id: Name
     status: str
-    error: TurnError | None = None
+    error: Raw = Raw(b"null")  # no odd error may keep a turn from ending
 
 
 class AboutTurn(Message):
@@ -133,29 +136,30 @@ class InThread(Message):
 
 
 class ChangeKind(Struct):
-    type: str
-    move_path: str | None = None
+    type: Name
+    move_path: _Path | None = None
 
 
 class Change(Message):
-    path: str
+    path: _Path
     kind: ChangeKind
-    diff: str
+    diff: Raw
 
 
 class Item(Message):
     type: str
-    id: str
+    id: Name
     status: str | None = None
     text: str = ""
     phase: str | None = None
     delivery: str | None = None
     server: str | None = None
     tool: str | None = None
-    changes: list[Change] = []
+    changes: list[Raw] = []  # of `Change`
 
 
 class AboutItem(Message):
+    thread_id: str
     item: Item
 
 
@@ -166,11 +170,11 @@ class Delta(Message):
 
 
 class Tokens(Message):
-    input_tokens: int
-    cached_input_tokens: int
-    output_tokens: int
-    reasoning_output_tokens: int
-    total_tokens: int
+    input_tokens: Count
+    cached_input_tokens: Count
+    output_tokens: Count
+    reasoning_output_tokens: Count
+    total_tokens: Count
 
 
 class TokenUsage(Message):
@@ -194,7 +198,7 @@ class ErrorNotice(Message):
 
 
 class Resolved(Message):
-    request_id: int | str
+    request_id: int | Name
 
 
 # Requests from Codex.
@@ -238,7 +242,7 @@ class Choice(Message):
 
 
 class Question(Message):
-    id: str
+    id: Name
     header: str
     question: str
     options: list[Choice] | None = None

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 import trio
 from msgspec import Raw
-from msgspec.json import decode
 
 from ... import __version__
 from ...contract.errors import AttemptError
 from ...contract.models import Catalog, CatalogModel, ReasoningLevel
 from ...contract.task import Model
+from ...wire.parts import decode
 from ...wire.peer import Peer, RequestId, RpcError
 from ..common import announce_catalog, announce_ready, no_model, not_verified
 from ..seam import Host, Plan, Ready, Session, Turn
@@ -35,6 +35,7 @@ _UNWANTED = (
     "item/reasoning/textDelta",
     "turn/diff/updated",
 )
+_PAGE_LIMIT = 8  # Codex puts all its models on one
 
 
 class CodexSession(Session):
@@ -141,11 +142,13 @@ class CodexSession(Session):
     async def _list_models(self, settings: Settings) -> list[CatalogModel]:
         listed: list[ListedModel] = []
         cursor = None
-        while True:
+        for _ in range(_PAGE_LIMIT):
             page = await self.peer.call("model/list", {"cursor": cursor}, Page[ListedModel])
             listed += page.data
             if (cursor := page.next_cursor) is None:
                 break
+        else:
+            raise not_verified(f"Codex's list of models did not end within {_PAGE_LIMIT} pages")
         models = [_catalog_entry(settings.provider, model) for model in listed]
         if settings.model and all(model.model != settings.model for model in listed):
             models.insert(0, CatalogModel(settings.provider, settings.model, settings.model))

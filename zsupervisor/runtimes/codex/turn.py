@@ -1,14 +1,12 @@
 """One turn, followed through Codex's notifications."""
 
-from collections.abc import Sequence
-
 import msgspec
 import trio
 from msgspec import Raw
-from msgspec.json import decode
 
 from ...contract.errors import AttemptError
 from ...contract.text import clip
+from ...wire.parts import decode, lenient
 from ..common import (
     CAPTURE_LIMIT,
     NAME_LIMIT,
@@ -23,7 +21,6 @@ from ..seam import Host, Ready, Turn
 from .messages import (
     AboutItem,
     AboutTurn,
-    Change,
     Delta,
     ErrorNotice,
     InThread,
@@ -33,6 +30,7 @@ from .messages import (
     TurnState,
     UsageUpdate,
 )
+from .patches import Patches
 
 _TOOLS = {
     "commandExecution": "Bash",
@@ -49,15 +47,13 @@ _QUOTA_CODES = {
     "organizationSpendLimitExceeded",
 }
 
-_deltas = msgspec.json.Decoder(Delta)
-
 
 class TurnTracker:
     """Tells the host what happens in a thread, until its one turn has an outcome."""
 
     def __init__(self, host: Host, ready: Ready) -> None:
         self.running_id: str | None = None  # for as long as Codex may be working on it
-        self.patches: dict[str, Sequence[Change]] = {}  # announced and not yet applied, by item
+        self.patches = Patches()
         self.outcome: Turn | None = None
         self._ended = trio.Event()
         self._host = host
@@ -79,9 +75,17 @@ class TurnTracker:
 
     def on_notification(self, method: str, params: Raw) -> None:
         if method == "item/agentMessage/delta":  # nearly all the traffic, so decoded only once
-            delta = _deltas.decode(params)
+            delta = decode(params, Delta)
             if self.outcome is None and delta.thread_id == self._ready.session_id:
                 self._say(delta.item_id, delta.delta)
+            return
+        if method in ("item/started", "item/completed"):  # decoded once too: these can be large
+            about = decode(params, AboutItem)
+            if self.outcome is None and about.thread_id == self._ready.session_id:
+                if method == "item/started":
+                    self._on_item_started(about.item)
+                else:
+                    self._on_item_completed(about.item)
             return
         if self.outcome or decode(params, type=InThread).thread_id != self._ready.session_id:
             return
@@ -89,10 +93,6 @@ class TurnTracker:
             case "turn/started":
                 self.bind(decode(params, type=AboutTurn).turn.id)
                 self._host.emit("turn_started", "The turn has started", turn_id=self._public_id)
-            case "item/started":
-                self._on_item_started(decode(params, type=AboutItem).item)
-            case "item/completed":
-                self._on_item_completed(decode(params, type=AboutItem).item)
             case "thread/tokenUsage/updated":
                 self._on_usage(decode(params, type=UsageUpdate))
             case "error" if (notice := decode(params, type=ErrorNotice)).will_retry:
@@ -117,13 +117,13 @@ class TurnTracker:
 
     def _on_item_started(self, item: Item) -> None:
         if item.changes:
-            self.patches[item.id] = item.changes
+            self.patches.add(item.id, item.changes)
         if tool := _tool_name(item):
             announce_tool_call(self._host, tool, clip(item.id, NAME_LIMIT))
             announce_tool_state(self._host, tool, clip(item.id, NAME_LIMIT), "started")
 
     def _on_item_completed(self, item: Item) -> None:
-        self.patches.pop(item.id, None)
+        self.patches.forget(item.id)
         if tool := _tool_name(item):
             state = "error" if item.status in ("failed", "declined") else "result"
             announce_tool_state(self._host, tool, clip(item.id, NAME_LIMIT), state)
@@ -156,7 +156,7 @@ class TurnTracker:
 
     def _on_end(self, turn: TurnState) -> None:
         if turn.status == "failed":
-            self._on_failure(turn.error or TurnError("no cause was given"))
+            self._on_failure(lenient(turn.error, TurnError) or TurnError("no cause was given"))
             return
         self._host.emit(
             "turn_completed",

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 
 import trio
 from msgspec import Raw
-from msgspec.json import decode
 
 from ...contract.errors import AttemptError
 from ...contract.models import CatalogModel
 from ...contract.task import Model
 from ...wire.frames import FrameError
 from ...wire.lines import LINE_LIMIT
+from ...wire.parts import SMALL, decode, lenient
 from ...wire.peer import Peer, RequestId, RpcError
 from ..seam import Host, Plan, Ready
 from . import selection
@@ -29,7 +29,6 @@ from .messages import (
     Snapshot,
     StateChange,
     Streamed,
-    lenient,
 )
 from .opening import Opening
 from .session import ZCodeSession
@@ -159,7 +158,8 @@ class Dialogue(ZCodeSession):
         elif method == _HEADERS:
             self._console.declined_verification()
         elif method not in _CHATTER:
-            self._console.notified(method, lenient(params, dict[str, Raw]) or ())
+            unread = () if len(params) <= SMALL else ("…",)
+            self._console.notified(method, lenient(params, dict[str, Raw]) or unread)
 
     async def on_request(self, id: RequestId, method: str, params: Raw) -> object:
         if method == "session/requestRuntimePreferences":

@@ -3,8 +3,9 @@
 from msgspec import Raw, Struct
 
 from ...contract.errors import AttemptError
+from ...wire.parts import lenient
 from ..common import QUOTA_MESSAGE, says_quota_is_gone
-from .messages import Attribution, TurnError, lenient
+from .messages import Attribution, TurnError
 
 _RATE_LIMITS = {"1302", "1303", "1305", "1312", "3002", "3008", "3009", "3010"}
 _NO_MODEL = "-32031"

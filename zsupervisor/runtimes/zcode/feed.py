@@ -7,6 +7,7 @@ import msgspec
 import trio
 from msgspec import Raw
 
+from ...wire.parts import decode
 from ...wire.peer import MalformedReply, Peer, PeerLost, RpcError
 from ..seam import Host
 from .messages import Event, Replayed
@@ -14,8 +15,6 @@ from .messages import Event, Replayed
 SILENCE_S = 10
 REPLAY_EVERY_S = 5
 _REPLAY_TRIES = 3
-
-_decode_event = msgspec.json.Decoder(Event).decode
 
 
 class Feed:
@@ -31,7 +30,7 @@ class Feed:
         self._tries_left = _REPLAY_TRIES
 
     def on_live(self, params: Raw) -> None:
-        if self._admit(event := _decode_event(params)):
+        if self._admit(event := decode(params, Event)):
             self._last_live = trio.current_time()
             self.deliver(event)
 
@@ -62,7 +61,7 @@ class Feed:
         self._tries_left = self._tries_left and _REPLAY_TRIES
         for raw in replayed.events:
             with suppress(msgspec.DecodeError, RecursionError):
-                if self._admit(event := _decode_event(raw)):
+                if self._admit(event := decode(raw, Event)):
                     self.deliver(event)
 
     def _admit(self, event: Event) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from .messages import Job
 
+_SUBAGENT_LIMIT = 2_000  # any further ones are not waited for
+
 
 class Subagents:
     """A result is handed in once: within a running turn, or by starting a turn of its own."""
@@ -27,6 +29,8 @@ class Subagents:
     def update(self, job: Job) -> None:
         id = job.task_id
         if id is None or job.status is None or id in self._earlier:
+            return
+        if len(self._seen) >= _SUBAGENT_LIMIT and id not in self._seen:
             return
         if job.is_agent or id in self._running:
             if job.status == "running":

@@ -1,15 +1,13 @@
 """The few fields that we read of what ZCode sends. Everything else is skipped undecoded."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Raw, Struct, field
 
 from ...contract.models import CatalogModel, ReasoningLevel
 from ...contract.task import Model
+from ...wire.parts import Count, Name, lenient
 from ..common import NAME_LIMIT
-
-T = TypeVar("T")
 
 _NULL = Raw(b"null")
 _Id = Annotated[str, Meta(min_length=1, max_length=NAME_LIMIT)]
@@ -19,26 +17,18 @@ class Message(Struct, rename="camel", gc=False):
     pass
 
 
-def lenient(raw: Raw, shape: type[T]) -> T | None:
-    """For a part whose being malformed must not lose the message around it."""
-    try:
-        return msgspec.json.decode(raw, type=shape)
-    except (msgspec.DecodeError, RecursionError):
-        return None
-
-
 # Results
 
 
 class _Options(Message):
-    reasoning_level: str | None = None
+    reasoning_level: Name | None = None
 
 
 class Selection(Message):
-    provider_id: str
-    model_id: str
+    provider_id: Name
+    model_id: Name
     options: _Options | None = None
-    variant: str | None = None  # an old build's reasoning level
+    variant: Name | None = None  # an old build's reasoning level
 
     def as_model(self) -> Model:
         level = self.options.reasoning_level if self.options else self.variant
@@ -46,13 +36,13 @@ class Selection(Message):
 
 
 class _Level(Message):
-    value: str
+    value: Name
     label: str | None = None
 
 
 class _Reasoning(Message):
     levels: list[_Level] = []
-    default_level: str | None = None
+    default_level: Name | None = None
 
 
 class Offer(Message):
@@ -86,7 +76,7 @@ class _ModelSettings(Message):
 
 
 class _Current(Message):
-    current: str | None = None
+    current: Name | None = None
 
 
 class Settings(Message):
@@ -106,7 +96,7 @@ class WorkspaceState(Message):
 class Job(Message):
     """Background work, in a snapshot or as the payload of a `session.updated`."""
 
-    task_id: str | None = None
+    task_id: Name | None = None
     status: str | None = None
     task_kind: str | None = None
     tool_name: str | None = None
@@ -185,8 +175,8 @@ class StateChange(Message):
 class Event(Message):
     type: str
     session_id: str | None = None
-    seq: int | None = None
-    turn_id: str | None = None
+    seq: Count | None = None
+    turn_id: Name | None = None
     payload: Raw = Raw(b"{}")
 
 
@@ -208,7 +198,7 @@ class Resolved(Message):
 
 
 class _Tokens(Message):
-    total_tokens: int = 0
+    total_tokens: Count = 0
 
 
 class Update(Job):
@@ -266,10 +256,15 @@ class Asked(Message):
     schema: Raw = _NULL
 
 
+class ToolInput(Struct):
+    command: Raw = Raw()
+    file_path: Raw = Raw()
+
+
 class PreferencesWanted(Message):
     scope: str | None = None
 
 
 class HeadersWanted(Message):
-    provider_id: str | None = None
+    provider_id: Name | None = None
     reason: str | None = None

@@ -4,16 +4,16 @@ import os
 from collections.abc import Callable
 
 from msgspec import Raw
-from msgspec.json import decode
 
 from ...contract.interactions import PARAMS_BYTES, RequestKind
 from ...contract.text import clip
-from ...wire.peer import LeaveUnanswered, RequestId, RpcError
-from ..common import NAME_LIMIT
+from ...wire.parts import decode, lenient
+from ...wire.peer import RequestId, RpcError
+from ..common import COMMAND_LIMIT, NAME_LIMIT, remember
 from ..decisions import Decisions
 from ..seam import Action, Answer, Binding, Host, Request
 from .account import Account
-from .messages import Asked, HeadersWanted, Schema, lenient
+from .messages import Asked, HeadersWanted, Schema, ToolInput
 
 _PERMISSION = "interaction/requestPermission"
 _USER_INPUT = "interaction/requestUserInput"
@@ -41,10 +41,6 @@ _NOT_APPROVED = "The plan was not approved."
 _GIVE_UP = "Change nothing and propose no other plan; say so in your final answer."
 _PLAIN_COMMAND_KEYS = {"command", "description", "timeout", "run_in_background"}
 
-# ZCode repeats a request every 10 s for as long as a person takes, and a reply to any one copy
-# settles it. Holding them all would run into the peer's limit, whose error reply settles it too.
-_COPIES_HELD = 8
-
 
 class Requests:
     def __init__(self, host: Host, account: Account | None, binding: Callable[[], Binding]) -> None:
@@ -61,11 +57,11 @@ class Requests:
             return _FIXED_ANSWERS[method]
         if method in (_PERMISSION, _USER_INPUT):
             request = self._read(id, method, params)
-            if self.decisions.copies(request) >= _COPIES_HELD:
-                raise LeaveUnanswered
             return self._reply(request.kind, await self.decisions.ask(request))
         if method == "interaction/requestProviderRuntimeHeaders":
             return self._headers(decode(params, type=HeadersWanted))
+        if method.startswith("interaction/browser") and len(params) > PARAMS_BYTES:
+            raise RpcError(-32602, f"A browser request may take {PARAMS_BYTES:,} bytes at most")
         if method == "interaction/browserList":
             return await browser.list(params, self._binding()) if browser else {"browsers": []}
         if method == "interaction/browserExecute":
@@ -94,7 +90,7 @@ class Requests:
         else:
             self.withheld_keys.pop(wanted.provider_id, None)
             return {"headersApplied": True, "requestAuth": {"apiKey": account.key}}
-        self.withheld_keys[wanted.provider_id] = refusal
+        remember(self.withheld_keys, wanted.provider_id, refusal)
         self._host.note(f"refused runtime headers: {refusal}")
         return {"headersApplied": False, "errorMessage": refusal}
 
@@ -115,13 +111,13 @@ class Requests:
 
 def _action(asked: Asked) -> Action | None:
     """None unless a command or a path tells all that the call would do."""
-    given = lenient(asked.input, dict[str, Raw]) if len(asked.input) <= PARAMS_BYTES else None
-    if not (asked.tool_name and given):
+    given = lenient(asked.input, ToolInput) if len(asked.input) <= PARAMS_BYTES else None
+    if not (asked.tool_name and given) or len(given.command or given.file_path) > COMMAND_LIMIT:
         return None
-    if "command" in given:
-        command = lenient(given["command"], str)
-        plain = command and given.keys() <= _PLAIN_COMMAND_KEYS
+    if given.command:
+        command, keys = lenient(given.command, str), lenient(asked.input, dict[str, Raw])
+        plain = command and keys and keys.keys() <= _PLAIN_COMMAND_KEYS
         return Action(asked.tool_name, command=command) if plain else None
-    path = lenient(given["file_path"], str) if "file_path" in given else None
+    path = lenient(given.file_path, str)
     # A relative path starts from wherever the agent's shell has gone.
     return Action(asked.tool_name, paths=(path,)) if path and os.path.isabs(path) else None

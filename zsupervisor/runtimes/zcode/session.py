@@ -9,12 +9,12 @@ from contextlib import suppress
 
 import trio
 from msgspec import Raw
-from msgspec.json import decode
 
 from ...contract.errors import AttemptError
 from ...contract.models import Catalog
 from ...contract.status import TaskStatus
 from ...nurseries import open_background
+from ...wire.parts import decode, lenient
 from ...wire.peer import MalformedReply, Peer, PeerLost, RequestId, RpcError
 from ..seam import Binding, Host, Plan, Ready, Session, Turn
 from .account import Account
@@ -22,7 +22,7 @@ from .desktop import DesktopIndex
 from .feed import Feed
 from .files import Files
 from .jobs import Subagents
-from .messages import Job, Pushed, Sent, Snapshot, StateChange, lenient
+from .messages import Job, Pushed, Sent, Snapshot, StateChange
 from .opening import Opening
 from .requests import Requests
 from .turn import TurnTracker

@@ -4,14 +4,13 @@ import uuid
 from collections import Counter
 from collections.abc import Callable
 
-import msgspec
 import trio
 from msgspec import Raw
-from msgspec.json import decode
 
 from ...contract.errors import AttemptError
 from ...contract.text import clip
 from ...contract.usage import public_usage
+from ...wire.parts import Count, decode, lenient
 from ..common import (
     CAPTURE_LIMIT,
     NAME_LIMIT,
@@ -19,11 +18,12 @@ from ..common import (
     announce_tool_call,
     announce_tool_state,
     cap_response,
+    remember,
 )
 from ..seam import Host, Ready, Turn
 from .failure import Failure, classify
 from .jobs import Subagents
-from .messages import Ended, Event, Resolved, Started, Streamed, ToolUpdate, Update, lenient
+from .messages import Ended, Event, Resolved, Started, Streamed, ToolUpdate, Update
 from .requests import Requests
 
 _OPEN_STATES = ("scheduled", "started", "progress")
@@ -35,8 +35,8 @@ _OTHER_ENDINGS = {
     "error_max_tool_calls": "reached ZCode's limit on tool calls",
 }
 _USAGE_BYTES = 16_384
-
-_decode_streamed = msgspec.json.Decoder(Streamed).decode
+_USAGE_NAMES = 1_000
+_TURN_LIMIT = 1_000
 
 
 class TurnTracker:
@@ -111,7 +111,7 @@ class TurnTracker:
         elif not self._is_ours(event.turn_id):
             return
         elif kind == "model.streaming":
-            self._on_streamed(_decode_streamed(event.payload))
+            self._on_streamed(decode(event.payload, Streamed))
         elif kind == "tool.updated":
             self._on_tool(decode(event.payload, type=ToolUpdate))
         elif kind == "session.updated":
@@ -180,7 +180,7 @@ class TurnTracker:
         known = self._tool_names.pop(call_id, "tool")  # only `scheduled` is sure to name it
         name = _short(update.tool_name) or known
         if update.kind in _OPEN_STATES:
-            self._tool_names[call_id] = name
+            remember(self._tool_names, call_id, name)
         announce_tool_state(self._host, name, call_id, update.kind)
 
     def _on_update(self, update: Update) -> None:
@@ -211,8 +211,8 @@ class TurnTracker:
         self._host.emit(
             "turn_completed",
             "The turn has ended",
-            token_count=lenient(ended.token_count, int),
-            tool_call_count=lenient(ended.tool_call_count, int),
+            token_count=lenient(ended.token_count, Count),
+            tool_call_count=lenient(ended.tool_call_count, Count),
             event_seq=event.seq,
             turn_id=_short(event.turn_id),
             usage=self._add_usage(ended.usage) or None,
@@ -231,6 +231,10 @@ class TurnTracker:
             message = f"The turn {_OTHER_ENDINGS.get(result_type, 'ended in an error')}"
             self.failure = Failure(AttemptError("zcode_nonzero_exit", message))
             self._exit_code = 1
+        elif self.turn_count >= _TURN_LIMIT:
+            message = f"Background work kept starting turns, and was stopped after {_TURN_LIMIT:,}"
+            self.failure = Failure(AttemptError("zcode_nonzero_exit", message))
+            self._exit_code = 1
 
     def _keep_response(self, response: str) -> None:
         """The limit covers all answers together. The last report counts, so the oldest go first."""
@@ -244,9 +248,10 @@ class TurnTracker:
         """Adds a turn's counts to the total, and returns them. Of the rest only names are kept."""
         reported = lenient(raw, dict[str, object]) if len(raw) <= _USAGE_BYTES else None
         reported = reported or {}
-        counts = public_usage(reported)
+        counts = {name: n for name, n in public_usage(reported).items() if abs(n) <= 2**53}
         self._usage.update(counts)
-        self._other_usage |= dict.fromkeys(reported)
+        if len(self._other_usage) < _USAGE_NAMES:
+            self._other_usage |= dict.fromkeys(reported)
         self._tokens_in_turn = 0
         if "totalTokens" in counts:
             self._host.spent(int(self._usage["totalTokens"]))

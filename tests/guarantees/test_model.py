@@ -33,8 +33,9 @@ ENDINGS = {
 }
 STATUSES = ("queued", "running", "completed", "waiting_for_master", "cancelled")
 
+places = st.sampled_from(["a", "a/in", "b", "c"])
 picks = st.integers(0, 7)
-plans = st.tuples(st.booleans(), st.sampled_from([*ENDINGS, "completed", QUOTA]))
+plans = st.tuples(st.booleans(), st.sampled_from([QUOTA, "completed", *ENDINGS]))
 
 
 @dataclass
@@ -140,17 +141,14 @@ class Lockstep(RuleBasedStateMachine):
     def at_gates(self):
         return [task for task in self.model.having("running") if not task.asks]
 
-    @initialize(first=st.lists(plans, min_size=1, max_size=3))
+    @initialize(first=st.tuples(*[plans] * 5))
     def begin(self, first):
-        for plan in first:
-            self.submit("a", [], plan)
+        """With a queue, as short runs seldom build one."""
+        for place, plan in zip(["a", "a/in", "b", "c", "a"], first, strict=True):
+            self.submit(place, [], plan)
             self.model.settle()
 
-    @rule(
-        place=st.sampled_from(["a", "a/in", "b", "c"]),
-        after=st.lists(picks, max_size=2),
-        plan=plans,
-    )
+    @rule(place=places, after=st.lists(picks, max_size=2), plan=plans)
     def submit(self, place, after, plan):
         needed = [self.pick(index, "queued", "running") for index in after]
         task = Task(f"task{len(self.model.tasks)}", self.daemon.workspace(place), needed)
@@ -266,7 +264,7 @@ class Lockstep(RuleBasedStateMachine):
 def test_the_daemon_agrees_with_a_model_of_the_rules():
     counts = Counter()
     limits = settings(
-        max_examples=150 if SOAK else 5,
+        max_examples=150 if SOAK else 6,
         stateful_step_count=50 if SOAK else 20,
         phases=[Phase.generate],  # to shrink, each try would have to wait out a disagreement
         suppress_health_check=list(HealthCheck),

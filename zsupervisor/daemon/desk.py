@@ -31,6 +31,7 @@ _BYTES_LIMIT = f"{rules.PARAMS_BYTES:,} bytes"
 _FILE_LIMIT = 8 * rules.PARAMS_BYTES
 
 _UNDELIVERABLE = "interaction_request_undeliverable"
+_NOT_WAITING = "that request is no longer waiting for an answer"
 _ENDED = Answer(False, "The attempt has ended.")
 
 
@@ -54,6 +55,11 @@ class Case:
         return {"request_id": self.record.request_id, "method": self.record.method}
 
 
+class _Verdict(msgspec.Struct, gc=False):
+    content: object
+    answer: Answer
+
+
 class _Undeliverable(Exception):
     """Its argument is the error code."""
 
@@ -72,6 +78,7 @@ class Desk:
         self._journal = journal
         self._planning = mode == "plan"
         self._cases: dict[str, Case] = {}
+        self._verdicts: dict[str, _Verdict] = {}  # all that is kept of a case once it is over
         self._open = True
         self._allowance = Allowance()
         # One at a time, so that a flood takes no thread from other tasks.
@@ -98,12 +105,15 @@ class Desk:
             return Answer(False, advice)
 
         first = self._cases.get(request_id, case)
-        if request.foreign or _content(first) != _content(case):
+        verdict = self._verdicts.get(_short_name(request_id))
+        if request.foreign or _content(case) != (verdict.content if verdict else _content(first)):
             problem = "The request names another session, or reuses an id with other content."
             self._journal.emit("interaction_request_conflict", problem, **names)
             return Answer(False, problem)
         if not self._open:
             return _ENDED
+        if verdict:
+            return verdict.answer
         if first is not case:
             del case  # a repeat may wait for hours, and its params can be large
             return await self._share(first)
@@ -117,13 +127,18 @@ class Desk:
             with self._allowance.waiting(len(case.text)), case.waiting:
                 await self._decide(case, request)
         finally:
-            case.text = b""
             self._settle(case, Answer(False, "The request was withdrawn."))
+            del self._cases[request_id]
+            self._verdicts[_short_name(request_id)] = _Verdict(
+                _content(case), case.answer or _ENDED
+            )
         return await self._share(case)
 
     async def reply(self, reply: Reply) -> None:
         """Returns once the answer is stored. Raises `Refusal`."""
         if (case := self._cases.get(reply.request_id)) is None:
+            if _short_name(reply.request_id) in self._verdicts:
+                raise Refusal("TASK_STATE", _NOT_WAITING)
             raise Refusal("TASK_NOT_FOUND", "this attempt has no such request; see its status")
         async with case.deciding:
             self._require_pending(case)
@@ -154,8 +169,7 @@ class Desk:
     def _new_case(self, request_id: str, request: Request) -> Case:
         params = affordable_params(request.params)
         record = rules.new_record(request_id, request.method, params, now())
-        name = rules.sha256(request_id.encode())[:24]  # the id is the child's text
-        file = self._core.folders_of(self._task).requests / f"{name}.json"
+        file = self._core.folders_of(self._task).requests / f"{_short_name(request_id)}.json"
         text, record.params = rules.compact(record), None
         summary = rules.describe(request.kind, params)
         return Case(request.kind, summary, record, text, rules.offers_allow(params), file)
@@ -276,7 +290,7 @@ class Desk:
 
     def _require_pending(self, case: Case) -> None:
         if case.record.request_id not in self.pending:
-            raise Refusal("TASK_STATE", "that request is no longer waiting for an answer")
+            raise Refusal("TASK_STATE", _NOT_WAITING)
 
     def _give_up(self, case: Case, code: str) -> None:
         problem = f"The request could not be put to anyone ({code})."
@@ -296,6 +310,11 @@ class Desk:
     def _pending_list(self) -> Write:
         self._task.attempt.pending_requests = tuple(self.pending)
         return save_task(self._task)
+
+
+def _short_name(request_id: str) -> str:
+    """The id itself is the child's text."""
+    return rules.sha256(request_id.encode())[:24]
 
 
 def _content(case: Case) -> object:

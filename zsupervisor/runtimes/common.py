@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TypeVar
 
+from msgspec import Raw
+
 from ..contract.errors import AttemptError
 from ..contract.models import CatalogModel
 from ..contract.task import Model
@@ -26,6 +28,7 @@ QUOTA_MESSAGE = (
 
 _CATALOG_EVENT_MODELS = 100
 _LISTED_MODELS = 30
+_ERROR_BYTES = 1024 * 1024
 _MARKER_CHARS = 2_048
 _RECENT_LIMIT = 1_000
 
@@ -55,6 +58,11 @@ def says_quota_is_gone(*fields: str) -> bool:
         _QUOTA.search(unicodedata.normalize("NFKC", field[:_MARKER_CHARS]).lower().strip())
         for field in fields
     )
+
+
+def readable_error(error: Raw) -> Raw:
+    """A failed turn's error, unless it is so large that reading it would hold up other tasks."""
+    return error if len(error) <= _ERROR_BYTES else Raw(b'{"message":"an error over 1 MiB long"}')
 
 
 def cap_response(text: str) -> str:

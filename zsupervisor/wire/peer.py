@@ -176,7 +176,7 @@ class Peer:
             async for chunk in self._receive:
                 await self._handle(splitter.feed(chunk), handler, nursery)
         except FrameError as error:
-            self.fail(error)
+            self.fail(FrameError(error.code, error.size))  # without the frame in its traceback
         else:
             self.fail(PeerLost("the child closed its output"))
 
@@ -234,7 +234,8 @@ class Peer:
             try:
                 outcome = await handler.on_request(id, method, params)
             except RpcError as error:
-                outcome = error
+                # A copy: its traceback would keep the frame alive until the next collection.
+                outcome = RpcError(error.code, error.message)
             except (msgspec.DecodeError, RecursionError):
                 outcome = RpcError(-32602, "Invalid params")
             await self._reply(id, outcome)

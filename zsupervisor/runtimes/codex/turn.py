@@ -15,6 +15,7 @@ from ..common import (
     announce_tool_call,
     announce_tool_state,
     cap_response,
+    readable_error,
     says_quota_is_gone,
 )
 from ..seam import Host, Ready, Turn
@@ -156,7 +157,8 @@ class TurnTracker:
 
     def _on_end(self, turn: TurnState) -> None:
         if turn.status == "failed":
-            self._on_failure(lenient(turn.error, TurnError) or TurnError("no cause was given"))
+            error = lenient(readable_error(turn.error), TurnError)
+            self._on_failure(error or TurnError("no cause was given"))
             return
         self._host.emit(
             "turn_completed",

@@ -18,6 +18,7 @@ from ..common import (
     announce_tool_call,
     announce_tool_state,
     cap_response,
+    readable_error,
     remember,
 )
 from ..seam import Host, Ready, Turn
@@ -203,7 +204,7 @@ class TurnTracker:
             self._bind(event.turn_id)
             self._host.emit("turn_binding_compat", "ZCode ended a turn that it had not announced")
         if event.type == "turn.failed":
-            self.fail(ended.error)
+            self.fail(readable_error(ended.error))
             return
         if is_first and lenient(ended.background_subagent_result_consumed, bool):
             self.subagents.results_taken += 1

@@ -2,11 +2,12 @@
 
 import sys
 
-from tests.bench import evidence, interfaces, targets
+from tests.bench import evidence, hostile, interfaces, targets
 
 TABLES = {
     ("Work", "zsupervisor", "Beside", "Ratio"): (*targets.ALL, evidence.evidence),
     ("Call", "Usual size", "Ten times that", "Growth"): interfaces.ALL,
+    ("Bad child", "Peak memory", "Slowest `status`"): hostile.ALL,
 }
 names = [part.__name__ for parts in TABLES.values() for part in parts]
 wanted = sys.argv[1:] or names

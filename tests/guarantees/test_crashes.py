@@ -1,5 +1,6 @@
 """SIGKILL at every step and at random: nothing is lost, repeated or left behind."""
 
+import fcntl
 import os
 import random
 import signal
@@ -9,7 +10,8 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -322,6 +324,24 @@ def test_a_bystander_with_a_stored_pid_is_never_signalled(mortal):
         assert mortal.code("task_cancel", task_id=task_id) == "CANCEL_FAILED"
         mortal.cancel(task_id, force=True)
         assert bystander.communicate()[0] == "[]\n"
+
+
+def test_a_lock_that_a_dead_daemons_fork_still_has_is_waited_for(mortal):
+    """Until it executes its program, a new child shares all of the daemon's descriptors."""
+    mortal.start().stop(signal.SIGKILL)
+    with open(lock := mortal.state / "lock") as inherited:
+        fcntl.flock(inherited, fcntl.LOCK_EX)
+        mortal.launch()
+        wait_until(lambda: not is_alive(mortal.pid) or has_open(mortal.pid, lock))
+        time.sleep(0.05)  # for it to try
+    assert wait_until(lambda: mortal.status_if_serving() or not is_alive(mortal.pid))
+    assert is_alive(mortal.pid), mortal.log
+
+
+def has_open(pid, path):
+    with suppress(OSError):
+        return any(link.readlink() == path for link in Path(f"/proc/{pid}/fd").iterdir())
+    return False
 
 
 @pytest.mark.parametrize("round", range(10 if SOAK else 1))

@@ -3,13 +3,16 @@
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..paths import SetupError
+from ..process import ancestry
 
 _DATABASE = "state.sqlite"
+_FORK_PATIENCE_S = 3
 _OUR_NAMES = (_DATABASE, "tasks", "scratch", "lock", "daemon.log", "locations", "control.sock")
 
 
@@ -34,7 +37,7 @@ class Folders:
                 self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
                 lock = os.open(self.root / "lock", os.O_RDWR | os.O_CREAT, 0o600)
                 claim.callback(os.close, lock)
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _take(lock)
                 self._prepare()
             except BlockingIOError:
                 raise SetupError(
@@ -63,6 +66,34 @@ class AttemptFolders:
         self.requests = root / "requests"
         self.scratch = root / "scratch"  # removed once the attempt's processes are gone
         self.patch = root / "patch"
+
+
+def _take(lock: int) -> None:
+    """Locks the file and signs it. Raises `BlockingIOError` if another daemon has it.
+
+    A child that a killed daemon had just forked holds the lock too, until it executes its program.
+    """
+    deadline = time.monotonic() + _FORK_PATIENCE_S
+    while True:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            if _signer_lives(lock) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)  # a lock has no event to wait for
+    if me := ancestry.find(os.getpid()):
+        with suppress(OSError):  # unsigned, it only takes a rival longer to give up
+            os.pwrite(lock, b"%10d %20d\n" % (me.pid, me.started), 0)
+
+
+def _signer_lives(lock: int) -> bool:
+    try:
+        pid, started = map(int, os.pread(lock, 32, 0).split())
+    except ValueError:
+        return False
+    signer = ancestry.find(pid, started)
+    return signer is not None and signer.alive
 
 
 def remove_tree(path: Path) -> None:

@@ -10,6 +10,7 @@ import os
 import pkgutil
 import random
 import signal
+import sqlite3
 import sys
 import time
 import traceback
@@ -60,6 +61,20 @@ def set_trap(function, text, moment):
     setattr(owner, name, awaited if inspect.iscoroutinefunction(original) else plain)
 
 
+def fail_writes(text):
+    """Every transaction with `text` in it fails, and slowly."""
+    transact = Store._transact
+
+    def failing(store, changes):
+        if text not in repr(changes):
+            return transact(store, changes)
+        print("the disk is failing", file=sys.stderr, flush=True)
+        time.sleep(0.3)
+        return sqlite3.OperationalError("disk I/O error")
+
+    Store._transact = failing
+
+
 def slow_the_disk(seconds):
     """Widens the moments in which a write is under way, for random kills to land in."""
     apply = Store._apply
@@ -88,7 +103,9 @@ def become_daemon(environment, log, trap, disk_seconds):
         os.dup2(2, 1)
         os.environ.clear()
         os.environ.update(environment)
-        if trap:
+        if isinstance(trap, str):
+            fail_writes(trap)
+        elif trap:
             set_trap(*trap)
         if disk_seconds:
             slow_the_disk(disk_seconds)

@@ -19,7 +19,8 @@ async def salvage(core: Core, task: Task, error: AttemptError) -> Ending:
     profile = core.config.profiles.get(task.profile)
     sweep_seconds = (profile.kill_timeout if profile else _DEFAULT_KILL_TIMEOUT_S) + KILL_PATIENCE
     cleanup = await _look(core, task, patience=sweep_seconds)
-    if task.attempt.result != "checkpointed":
+    # Not the record's word for it: another write may have saved that while the checkpoint failed.
+    if not core.store.read.has_result(task.task_id, task.attempt.number):
         return Ending(failure(task, error), cleanup)
     result = core.store.read.result(task.task_id, task.attempt.number)
     event = new_event(

@@ -105,6 +105,9 @@ class Reads:
     def prompt(self, task_id: str, attempt: int) -> str:
         return str(self._of_attempt("prompt", task_id, attempt))
 
+    def has_result(self, task_id: str, attempt: int) -> bool:
+        return bool(self._of_attempt("result IS NOT NULL", task_id, attempt))
+
     def result(self, task_id: str, attempt: int) -> TaskResult:
         return _decode(self._of_attempt("result", task_id, attempt), TaskResult)
 

@@ -9,6 +9,7 @@ from typing import Any
 from ..paths import SetupError
 
 _SMALLEST_PAGE = 512
+_FILE_FORMATS = slice(18, 20)  # in the header: 1 for a rollback journal, 2 for WAL
 
 # Script N takes the format from version N to N + 1. A released script never changes.
 MIGRATIONS = (
@@ -126,7 +127,9 @@ def _create(path: Path) -> None:
         raise sqlite3.DatabaseError("it is missing, though its write-ahead log is there")
     with closing(sqlite3.connect(":memory:")) as db:
         _migrate(db, 0, len(MIGRATIONS))
-        image = db.serialize()
+        image = bytearray(db.serialize())
+    # In WAL mode from birth. Switching takes a rollback journal, which a kill could leave behind.
+    image[_FILE_FORMATS] = b"\2\2"
     draft = _beside(path, "new")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(image)

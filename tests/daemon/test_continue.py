@@ -71,6 +71,23 @@ def test_a_failed_resume_is_no_fresh_session_and_does_not_lose_the_old_one(daemo
     assert daemon.finish(task_id)["session_id"] == first["session_id"]
 
 
+def test_feedback_that_never_reached_the_agent_is_sent_with_the_next_once(daemon):
+    def proceed(feedback, *extra):
+        daemon.call(
+            "task_continue", task_id=task_id, feedback=feedback, additional_requirements=extra
+        )
+        return daemon.finish(task_id)["status"]
+
+    task_id = daemon.run()["task_id"]
+    daemon.sim.configure(faults=wrong_model())
+    assert [proceed("Use tabs", "Spare the lock file") for _ in range(2)] == ["failed"] * 2
+    daemon.sim.configure()
+    assert [proceed("Try again"), proceed("Now the docs")] == ["completed"] * 2
+    _, retried, later = daemon.sim.prompts
+    for words in "Use tabs", "Spare the lock file", "Try again":
+        assert (retried.count(words), later.count(words)) == (1, 0)
+
+
 def test_an_invalid_report_is_repaired_only_on_request_and_without_the_task(daemon):
     answer = 'So: {"summary": "Did it", "needs_master_decision": "no"}'
     first = daemon.run(end(response=answer), requirements=["Keep"], test_commands=["tox -e all"])

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.support.simulator import (
+    before,
     crash,
     end,
     event,
@@ -194,6 +195,7 @@ HEADERS = {"requestHeaders": {"x-custom": SECRET}}
         crash(),
         refuse("session/setModel", message=SECRET),
         refuse("session/send", message=SECRET),
+        before("session/setModel", stderr(f"The provider said {SECRET}\n"), crash()),
     ],
 )
 def test_a_planted_secret_is_in_no_event_status_result_or_daemon_log(daemon, tmp_path, ending):

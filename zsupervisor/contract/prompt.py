@@ -29,6 +29,8 @@ Your last answer could not be read as a report. Send the report again, and do no
 Use no tools, edit no files, run no commands or tests again, and invent no facts.
 If you are unsure whether a decision is needed, set "needs_master_decision" to true."""
 
+_UNSENT = "This came earlier and never reached you. It applies too, unless the above overrules it."
+
 _REPORT_FORMAT = """\
 FINAL ANSWER
 Your final answer must be one bare JSON object, with no prose or code fence, in this form:
@@ -45,8 +47,13 @@ def task_prompt(task: TaskPackage, timeout_ms: int) -> str:
 
 
 def continuation_prompt(
-    task: TaskPackage, timeout_ms: int, previous: TaskResult, request: Continuation
+    task: TaskPackage,
+    timeout_ms: int,
+    previous: TaskResult,
+    request: Continuation,
+    unsent: Sequence[Continuation] = (),
 ) -> str:
+    """`unsent` is the feedback of earlier attempts that failed before their prompt went out."""
     if previous.error_code == "invalid_agent_report":
         return _assemble(
             _REPAIR_RULES,
@@ -60,6 +67,7 @@ def continuation_prompt(
         f"CONTINUATION (attempt {previous.attempt + 1})\n"
         "Carry on with the task below from the directory's present state.",
         _feedback(request),
+        *(f"{_UNSENT}\n{_feedback(earlier)}" for earlier in reversed(unsent)),
         _section("PREVIOUS RESULT", _excerpt({name: getattr(previous, name) for name in shown})),
         _task(task, timeout_ms),
         _RULES,

@@ -78,7 +78,7 @@ class AttemptHost(Host):
             return
         attempt.turn_started_at = attempt.turn_started_at or now()
         attempt.turn_id = turn_id if isinstance(turn_id, str) else attempt.turn_id
-        task.resumable_session = attempt.session_id
+        task.resumable_session, task.unsent = attempt.session_id, ()
         self._store.post(save_task(task))
 
     def _note_tool(self, details: dict[str, object]) -> None:

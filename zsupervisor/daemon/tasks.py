@@ -99,7 +99,10 @@ class Tasks:
                 raise Refusal("TASK_INVALID", moved)
             previous = read.result(task.task_id, task.attempt.number)
             package = read.package(task.task_id)
-            prompt = continuation_prompt(package, task.timeout_ms, previous, request)
+            new = Continuation(task.task_id, request.feedback, request.additional_requirements)
+            unsent = [earlier for earlier in task.unsent if earlier != new]
+            prompt = continuation_prompt(package, task.timeout_ms, previous, new, unsent)
+            task.unsent = (*unsent, new)
             task.attempt = Progress(now(), self._scheduler.new_ticket(), task.attempt.number + 1)
             attempt = add_attempt(task, prompt, request.operation_id, digest)
             hold = self._scheduler.backlog.holds.get(task.task_id)

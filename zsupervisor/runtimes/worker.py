@@ -116,7 +116,9 @@ class Worker:
             last_lines = self._last_lines.read(self.secrets)
             if precise := self.session.explain_exit([self._first_line or "", *last_lines]):
                 raise precise
-            if last_lines:
+            if self.session.peer.has_replied:  # by now it may be quoting a provider
+                problem += f"; see {self._host.notes_at}"
+            elif last_lines:
                 problem += f", saying: {clip(' | '.join(last_lines[-5:]), 600)}"
         raise not_verified(problem)
 

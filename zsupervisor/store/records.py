@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from ..contract.status import CleanupState, ResultState, TaskStatus
-from ..contract.task import Mode, Model, ModelSource
+from ..contract.task import Continuation, Mode, Model, ModelSource
 
 
 class Progress(Struct, omit_defaults=True):
@@ -60,6 +60,7 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     model_source: ModelSource = "task"
     host_model: Model | None = None  # an MCP server's default
     resumable_session: str | None = None  # one that a prompt has reached
+    unsent: tuple[Continuation, ...] = ()  # feedback that no prompt has delivered, oldest first
 
     @property
     def entry(self) -> Entry:

@@ -90,6 +90,7 @@ class Peer:
 
     def __init__(self, send: trio.abc.SendStream, receive: trio.abc.ReceiveStream) -> None:
         self.failure: FrameError | PeerLost | None = None
+        self.has_replied = False
         self.met_large_frame = False
         self._failed = trio.Event()
         self._send = send
@@ -128,6 +129,7 @@ class Peer:
             call.collected.set()
         if call.reply is None:
             raise self._lost()
+        self.has_replied = True
         if error := call.reply.error:
             raise RpcError(error.code, error.message)
         try:

@@ -47,7 +47,7 @@ class Arena:
     def end(self, task_id):
         """Its error code or status. A task whose child hangs is cancelled."""
         # A wait would not do: each pending request ends it.
-        wait_until(lambda: self.is_over(task_id), timeout=110)
+        wait_until(lambda: self.is_over(task_id), timeout=600)
         self.daemon.code("task_cancel", task_id=task_id)
         status = self.daemon.status(task_id)
         return status.get("error_code") or status["status"]

@@ -42,6 +42,9 @@ class Locations:
             or _login_socket()
             or os.path.join(self.state, "control.sock")
         )
+        for path in self.config, self.state, self.socket:
+            if path != path.encode(errors="replace").decode():
+                raise SetupError(f"the path {path!a} is not UTF-8; rename it, or choose another")
         if len(os.fsencode(self.socket)) > SOCKET_PATH_LIMIT:
             raise SetupError(
                 f"the socket path {self.socket} is longer than Linux's {SOCKET_PATH_LIMIT} bytes;"

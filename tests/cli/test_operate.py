@@ -86,6 +86,11 @@ def test_a_daemon_with_other_places_is_not_taken_for_the_one_named(zs):
     zs("reload", "--config", link, "--state-dir", f"{zs.home}/.local/state/zsupervisor/")
 
 
+def test_a_place_that_cannot_be_used_is_named(newcomer):
+    assert "is not UTF-8" in newcomer.refused("serve", "--state-dir", "caf\udce9")
+    assert "choose a shorter one" in newcomer.refused("serve", "--socket", "s" * 107)
+
+
 def test_an_interrupted_demo_leaves_nothing_either(newcomer):
     zs, temp = newcomer, newcomer.home / "tmp"
     temp.mkdir()

@@ -94,6 +94,15 @@ async def test_results_are_typed_and_refusals_keep_their_code(path, call):
 
 
 @either_client
+async def test_a_reply_may_be_longer_than_a_request(path, call):
+    async def at_length(_):
+        return replied("x" * FRAME_LIMIT)
+
+    async with serving(path, REPLY, at_length):
+        assert len((await call(path, REPLY, reply("1"))).request_id) == FRAME_LIMIT
+
+
+@either_client
 async def test_the_default_socket_is_the_command_lines(path, call, monkeypatch):
     monkeypatch.setenv("ZSUPERVISOR_SOCKET", path)
     with pytest.raises(NotListening, match=path):
@@ -169,9 +178,8 @@ async def test_a_call_cancelled_in_mid_write_leaves_the_connection_usable(path):
         (b"", "hung up"),
         (b'{"id": 1, "resu', "hung up"),
         (b"HTTP/1.1 400 Bad Request\n", "cannot be read"),
-        (b" " * (FRAME_LIMIT + 1), "over the limit"),
     ],
-    ids=["eof", "half a reply", "not json", "endless"],
+    ids=["eof", "half a reply", "not json"],
 )
 async def test_a_lost_connection_fails_pending_and_later_calls(path, last_words, cause):
     async def hang_up(stream):

@@ -130,6 +130,13 @@ def test_a_cancellation_does_not(daemon):
     assert is_held(daemon, last)
 
 
+def test_nor_does_a_restart_that_interrupts_a_task(daemon):
+    *_, interrupted, _, last = queue(daemon, [BAD_KEY], [BAD_KEY], [hang()], [BAD_KEY], [])
+    daemon.event(interrupted, "turn_started")
+    daemon.restart()
+    assert is_held(daemon, last)
+
+
 @pytest.mark.parametrize("how", ["resume", "continue"])
 def test_lifting_a_hold_starts_the_count_again(daemon, how):
     *_, third, fourth, last = queue(daemon, *[[BAD_KEY]] * 4, [])

@@ -6,6 +6,7 @@
 Neither client starts the daemon (`autostart.ensure_daemon` does), reconnects or repeats a call.
 """
 
+import math
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -93,7 +94,7 @@ class Client:
                 await self._stream.send_all(request)
 
     async def _read(self) -> None:
-        splitter = FrameSplitter()
+        splitter = FrameSplitter(math.inf)  # a result can list 200,000 files
         try:
             with suppress(trio.BrokenResourceError):
                 async for chunk in self._stream:

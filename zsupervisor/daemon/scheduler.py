@@ -38,7 +38,7 @@ class Scheduler:
         self.running: dict[str, Attempt] = {}
         self.stuck: dict[str, Task] = {}
         self.backlog = Backlog(core.store.read, self.running, self._doom)
-        self.strikes = Strikes()
+        self.strikes = Strikes(core.store)
         self.paused = self._stored_pause()
         self.stopping = False
         self._started = False

@@ -20,7 +20,7 @@ V = TypeVar("V")
 CAPTURE_LIMIT = TEXT_LIMIT
 COMMAND_LIMIT = 16_384  # no standing approval covers a longer command or path
 NAME_LIMIT = 200  # for ids and tool names, which the runtime chooses and events carry
-PIN_COMMAND = "`zsupervisor models --set PROVIDER/MODEL`"
+PIN_COMMAND = "`zsupervisor models --set PROVIDER/MODEL [--profile NAME]`"
 QUOTA_MESSAGE = (
     "The provider's quota is used up, so the run was interrupted. Stop and tell the user. Do not"
     " work on the task, retry it or continue it until the user confirms that the quota is back."

@@ -37,7 +37,8 @@ class FrameError(Exception):
 class FrameSplitter:
     """Feed it bytes as they come; how they were chunked makes no difference."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: float = FRAME_LIMIT) -> None:
+        self._limit = limit
         self._partial = bytearray()
 
     def feed(self, chunk: bytes | bytearray) -> Iterator[bytes | bytearray]:
@@ -45,7 +46,7 @@ class FrameSplitter:
         *lines, rest = chunk.split(b"\n")
         frame: bytes | bytearray
         for frame in lines:
-            if self._partial or len(frame) > FRAME_LIMIT:
+            if self._partial or len(frame) > self._limit:
                 self._extend(frame)
                 frame, self._partial = self._partial, bytearray()
             if frame and not frame.isspace():
@@ -53,7 +54,7 @@ class FrameSplitter:
         self._extend(rest)
 
     def _extend(self, piece: bytes | bytearray) -> None:
-        if (size := len(self._partial) + len(piece)) > FRAME_LIMIT:
+        if (size := len(self._partial) + len(piece)) > self._limit:
             self._partial = bytearray()
             raise FrameError("frame_over_limit", size)
         self._partial += piece

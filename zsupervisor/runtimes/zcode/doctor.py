@@ -109,7 +109,8 @@ def _model(files: Files) -> _Finding:
     if model is None and not profile.provider_config:
         model, source = files.default_model(old=True), "settings that only an old ZCode reads"
     if model is None:
-        return "warning", f"No model is named; unless a default is stored, run {PIN_COMMAND}"
+        advice = f"unless a default is stored, pin one with {PIN_COMMAND}"
+        return "warning", f"No model is named; {advice}"
     if model.provider_id.startswith(ACCOUNT_PREFIX) and not profile.plan_key_file:
         return "warning", f"{model}, from {source}, needs a plan key; run `zsupervisor init`"
     return "ok", f"{model}, from {source}"

@@ -133,6 +133,8 @@ def test_long_text_is_cut_and_marked_and_long_lists_are_refused():
 
     assert read(text="é" * TEXT_LIMIT).text == "é" * TEXT_LIMIT
     assert read(text="é" * (TEXT_LIMIT + 1)).text == "é" * TEXT_LIMIT + CUT_MARK
+    assert read(text="\1" * parts.CONTROL_LIMIT).text == "\1" * parts.CONTROL_LIMIT
+    assert read(text="\1" * 2 * parts.CONTROL_LIMIT).text.endswith("\1" + CUT_MARK)
     assert len(read(items=["x" * 9] * parts.RAW_ITEMS).items) == parts.RAW_ITEMS
     assert read(items=["x" * 9] * (parts.RAW_ITEMS + 1)) is None
     assert read(maybe={"someName": "a", "counts": [1_000] * parts.VALUE_LIMIT})

@@ -125,7 +125,8 @@ def _start_of_text(string: Raw) -> Iterator[str]:
     while rest:
         piece, size = _whole_characters(rest)
         yield piece[:room]
-        controls += sum(map(bytes(rest[:size]).count, (rb"\u000", rb"\u001")))
+        if not piece.isprintable():
+            controls += sum(map(bytes(rest[:size]).count, (rb"\u000", rb"\u001")))
         rest, room = rest[size:], room - len(piece)
         if room < 0 or (rest and controls > CONTROL_LIMIT):
             yield CUT_MARK

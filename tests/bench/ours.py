@@ -92,7 +92,7 @@ class Ours(Daemon):
                 if not is_queued:
                     rows = [writes.add_event(twin.task_id, event) for event in events]
                     statements.append(writes.save_result(replace(result, task_id=twin.task_id)))
-                    statements.append(writes.append_events(rows))
+                    statements += writes.append_events(rows)
                 for statement in statements:
                     db.execute(statement.sql, statement.values)
             db.execute("COMMIT")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -12,6 +12,11 @@ from .errors import AttemptError
 from .result import AgentReport
 
 SCAN_LIMIT = 400_000
+# The scan holds up the daemon's loop, so it also ends after so many objects.
+_OBJECT_LIMIT = 2_000
+_Fields = msgspec.defstruct(
+    "_Fields", [(name, msgspec.Raw, msgspec.Raw()) for name in AgentReport.__struct_fields__]
+)
 _STRUCTURE = re.compile(r'\\[\\"]|[{}"]')  # only these two escapes could hide a string's end
 
 
@@ -24,13 +29,14 @@ class InvalidReport(AttemptError):
 def extract_report(response: str) -> AgentReport:
     """The first valid object, wherever prose or fences put it. Raises `InvalidReport`."""
     problem, last = "it holds no JSON object", None
-    for text in chain([response], _top_level_objects(response[:SCAN_LIMIT])):
+    objects = islice(_top_level_objects(response[:SCAN_LIMIT]), _OBJECT_LIMIT)
+    for text in chain([response], objects):
         try:
-            parsed = msgspec.json.decode(text, type=dict[str, Any])
+            parsed = msgspec.json.decode(text, type=_Fields)
         except (msgspec.DecodeError, RecursionError):
             continue
         try:
-            return msgspec.convert(parsed, AgentReport)
+            return msgspec.json.decode(text, type=AgentReport)
         except msgspec.ValidationError as error:
             problem, last = str(error), parsed
     raise InvalidReport(problem, None if last is None else _well_typed_fields(last))
@@ -52,10 +58,10 @@ def _top_level_objects(text: str) -> Iterator[str]:
                 yield text[start : match.end()]
 
 
-def _well_typed_fields(parsed: dict[str, Any]) -> dict[str, Any]:
+def _well_typed_fields(parsed: msgspec.Struct) -> dict[str, Any]:
     fields = {}
     for field in msgspec.structs.fields(AgentReport):
-        with suppress(KeyError, msgspec.ValidationError):
-            value = msgspec.convert(parsed[field.name], field.type)
+        with suppress(msgspec.DecodeError):
+            value = msgspec.json.decode(getattr(parsed, field.name), type=field.type)
             fields[field.name] = msgspec.to_builtins(value)
     return fields

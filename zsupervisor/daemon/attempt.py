@@ -23,6 +23,7 @@ from .core import Core
 from .desk import Desk
 from .endings import NEVER_STARTED, WORKER_LOST, Ending, Fault, cancellation, failure, outcome_of
 from .folders import remove_tree
+from .heap import give_back_free_pages
 from .host import AttemptHost
 from .journal import Journal
 from .planning import make_plan
@@ -77,6 +78,7 @@ class Attempt:
                 status = result.status if self._cleanup().verified else "failed"
                 await self._worker.session.publish_status(self.task.task_id, status)
         await trio.to_thread.run_sync(remove_tree, self._folders.scratch)
+        give_back_free_pages()
         return Ending(result, self._cleanup(), self._fault(result), await self.read_log())
 
     def cancel(self) -> None:

@@ -19,6 +19,7 @@ from .core import Core
 from .endings import NEVER_STARTED
 from .journal import Journal
 
+_CLAIMS, _CLAIM_CHARS = 2_000, 200_000  # more would hold up the loop, and go unchecked
 _TAIL_LINES = 30
 _LAST_OUTPUT_S = 1
 _ARRIVALS_TOPIC = "/arrivals"
@@ -62,8 +63,9 @@ class Witness:
         if self._baseline is None:
             return
         claimed = None
-        if result.has_report:
-            claimed = await trio.to_thread.run_sync(_located, result.files_changed, self._directory)
+        claims = result.files_changed
+        if result.has_report and len(claims) <= _CLAIMS and sum(map(len, claims)) <= _CLAIM_CHARS:
+            claimed = await trio.to_thread.run_sync(_located, claims, self._directory)
         neighbours = [*self._neighbours()] if self._baseline.reaches_outside else []
         try:
             changed = await self._baseline.compare(self._folders.patch, claimed or (), neighbours)

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import trio
 
-from ..redact import LINE_WIDTH, cut, mask, scrub
+from ..redact import LINE_WIDTH, cut, excerpt, mask, scrub
 from ..terminal import printable
 
 BACKLOG_LIMIT = 4_000_000  # characters that stdout's reader may fall behind
@@ -47,7 +47,7 @@ class Screen:
 
     def tell(self, template: str, *fields: object) -> None:
         """A line that an orchestrator may be waiting for."""
-        shown = (_disarm(cut(self.scrub(str(field)))) for field in fields)
+        shown = (_disarm(excerpt(str(field), self.secrets)) for field in fields)
         self._add(cut(template.format(*shown)))
 
     def relay(self, template: str, *fields: object) -> None:

@@ -44,6 +44,14 @@ def prctl(option: int, value: int | bytes) -> None:
     _call("prctl", option, value, 0, 0, 0)
 
 
+def mallopt(option: int, value: int) -> None:
+    _call("mallopt", option, value)
+
+
+def malloc_trim() -> None:
+    _call("malloc_trim", 0)
+
+
 def pidfd_open(pid: int) -> int:
     return _call("syscall", _SYS_PIDFD_OPEN, pid, 0)
 

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import trio
@@ -120,14 +121,13 @@ class Store:
         synced = any(change.synced for change in changes)
         try:
             statements = [write for write in writes if isinstance(write, Statement)]
-            if events := [write for write in writes if isinstance(write, EventRow)]:
-                statements.append(append_events(events))
+            events = [write for write in writes if isinstance(write, EventRow)]
             if synced != self._syncing:
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
                 self._syncing = synced
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
-                for statement in statements:
+                for statement in chain(statements, append_events(events)):
                     self._db.execute(statement.sql, statement.values)
         except Exception as error:  # also a value that SQLite cannot take
             self._met_damage |= is_damage(error)

@@ -1,6 +1,6 @@
 """Every change that the store can make. Each is encoded when built, and applied by `Store`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.json import encode
@@ -10,6 +10,8 @@ from ..contract.result import TaskResult
 from ..contract.task import TaskPackage
 from ..contract.times import now
 from .records import Hold, Task
+
+_STATEMENT_CHARS = 256 * 1024
 
 
 def events_topic(task_id: str) -> str:
@@ -107,8 +109,17 @@ def save_setting(key: str, value: object) -> Statement:
     return Statement("REPLACE INTO settings VALUES (?, ?)", (key, encode(value)))
 
 
-def append_events(rows: Sequence[EventRow]) -> Statement:
-    """Numbers and inserts a whole batch in one statement: each further one waits for the GIL."""
+def append_events(rows: Sequence[EventRow]) -> Iterator[Statement]:
+    """Few statements, as each waits for the GIL, yet none large: it takes ten times its size."""
+    start = size = 0
+    for end, row in enumerate(rows, 1):
+        size += len(row.event)
+        if size >= _STATEMENT_CHARS or end == len(rows):
+            yield _number_and_insert(rows[start:end])
+            start, size = end, 0
+
+
+def _number_and_insert(rows: Sequence[EventRow]) -> Statement:
     return Statement(
         """
         WITH new AS (SELECT key, json_extract(value, '$[0]') AS task_id, value FROM json_each(?))

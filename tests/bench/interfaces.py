@@ -128,7 +128,8 @@ def _scenes():
 
 @contextmanager
 def _host(scene):
-    with started(COMMAND, "mcp", env=scene.daemon.environment, **StdioRpc.PIPES) as process:
+    command = COMMAND, "mcp", "--allow-profile", "sim"
+    with started(*command, env=scene.daemon.environment, **StdioRpc.PIPES) as process:
         host = StdioRpc(process)
         client = {"name": "bench", "version": "0"}
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}

@@ -27,7 +27,7 @@ from ..store.watch import EVERY_RECORD
 from .core import Core
 from .doctor import Doctor
 from .folders import Folders
-from .heap import keep_large_buffers_apart
+from .heap import tune_memory
 from .logs import start_logging
 from .models import Models
 from .operator import Operator
@@ -60,7 +60,7 @@ async def _claim_and_run(locations: Locations, manager: ServiceManager) -> None:
     folders = Folders(locations.state)
     start_logging()
     _raise_descriptor_limit()
-    keep_large_buffers_apart()
+    tune_memory()
     with (
         trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
         folders.claimed(),

@@ -142,7 +142,8 @@ class Baseline:
                 listing, hidden = await observer.survey(f"--exclude-from={git.folder}/info/exclude")
                 tree = WorkingTree(git.repository)
                 claims = {observer.name_of(c) for c in claimed if c.strip() and c.isprintable()}
-                added = await git.tracked_now(["", *self._nested, *listing.entered])
+                repositories = ["", *self._nested, *listing.entered]
+                added = await git.tracked_now(repositories, self._started_ns)
                 written = await trio.to_thread.run_sync(self._written, tree, listing, claims, added)
                 changed = await trio.to_thread.run_sync(self._changed, tree, listing, hidden)
                 changed -= await trio.to_thread.run_sync(

@@ -170,12 +170,16 @@ class PrivateGit:
             lambda: {os.fsdecode(m[1]): int(m[2]) for m in _INDEXED_SIZE.finditer(output)}
         )
 
-    async def tracked_now(self, folders: Iterable[str]) -> list[str]:
-        """Name what the repositories in `folders` track now. A hint: the agent can change it."""
+    async def tracked_now(self, folders: Iterable[str], since_ns: int = 0) -> list[str]:
+        """Name what the repositories in `folders` track now, if that has changed since then.
+
+        It is a hint: the agent can change it.
+        """
         names: list[str] = []
         for folder in folders:
             with suppress(EvidenceError, OSError):
-                if index := await trio.to_thread.run_sync(_index_in, self.repository.root / folder):
+                root = self.repository.root / folder
+                if index := await trio.to_thread.run_sync(_index_in, root, since_ns):
                     output = await self.run("ls-files", "-z", GIT_INDEX_FILE=str(index))
                     names += (folder + name for name in _records(output))
         return names
@@ -201,11 +205,12 @@ class PrivateGit:
         await self.run("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
 
 
-def _index_in(root: Path) -> Path | None:
+def _index_in(root: Path, since_ns: int) -> Path | None:
     repository = Repository.around(root)
-    if repository and repository.root == root and (repository.git_dir / "index").is_file():
-        return repository.git_dir / "index"
-    return None
+    if repository is None or repository.root != root:
+        return None
+    index = repository.git_dir / "index"
+    return index if index.is_file() and index.stat().st_ctime_ns >= since_ns else None
 
 
 def _records(output: bytes) -> list[str]:

@@ -32,7 +32,7 @@ class Progress(Struct, omit_defaults=True):
     summary: str | None = None
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, order=True, gc=False):
     """As much of a task as scheduling needs. Entries sort oldest first."""
 
     number: int

@@ -121,6 +121,11 @@ def history():
         daemon.stop()
         return timed(daemon.start)
 
+    def recovery(daemon):
+        daemon.call("daemon_pause")  # a write, as a busy daemon would have made
+        daemon.process.kill()
+        return start_up(daemon)
+
     with ours() as small, ours() as large:
         # The small one has what `list` shows, so that both print the same.
         small.fill(0, 50)
@@ -132,7 +137,8 @@ def history():
             peer, ratio = f"ourselves with 50: {seconds(before)}", f"{after / before:.2f}× the time"
             return Row(f"{work}, 100,000 stored and 10,000 queued", seconds(after), peer, ratio)
 
-        yield compare("Start-up", start_up, 11)
+        yield compare("Start-up", start_up, 31)
+        yield compare("Start-up after SIGKILL", recovery, 5)
         small.unpause()
         large.unpause()
         yield compare("`list`", lambda daemon: timed(daemon.command, "list"), 30)

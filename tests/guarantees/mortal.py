@@ -15,8 +15,6 @@ from tests.support.processes import children_of, is_alive, running_in, wait_unti
 from zsupervisor.contract.times import now
 from zsupervisor.control.connection import Unreachable
 
-SOAK = os.environ.get("SOAK") == "1"
-
 
 @contextmanager
 def open_launcher():

@@ -4,15 +4,14 @@ SOAK=1 plays every scenario. `python -m tests.bench bad_children` times `status`
 """
 
 import json
-import os
 
 import pytest
 
 from tests.guarantees.arena import open_arena
 from tests.guarantees.bad_child import LIMIT
+from tests.guarantees.gauges import SOAK
 from tests.guarantees.misdeeds import MIB, SCENARIOS
 
-SOAK = os.environ.get("SOAK") == "1"
 pytestmark = [pytest.mark.timeout(900)] if SOAK else []
 QUICK = [
     "zcode: 16 MiB of wide text as delta",

@@ -16,19 +16,14 @@ from subprocess import PIPE
 
 import pytest
 
+from tests.guarantees.gauges import SOAK
 from tests.guarantees.ledger import Ledger, outcome
-from tests.guarantees.mortal import SOAK, open_launcher, open_mortal
+from tests.guarantees.mortal import open_mortal
 from tests.guarantees.workload import keep_busy
 from tests.support.processes import is_alive, parent_of, running_in, wait_until
 from tests.support.simulator import hang, report, shell, stubborn, wait_for, write
 
 PROFILE = {"run_tests": True, "approve": [{"tool": "Write", "paths": ["notes.txt"]}]}
-
-
-@pytest.fixture(scope="module")
-def launcher():
-    with open_launcher() as launcher:
-        yield launcher
 
 
 @pytest.fixture

@@ -18,8 +18,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from tests.guarantees.gauges import SOAK
 from tests.guarantees.ledger import attempt_of
-from tests.guarantees.mortal import SOAK, open_launcher, open_mortal
+from tests.guarantees.mortal import open_launcher, open_mortal
 from tests.support.processes import running_in, wait_until
 from tests.support.simulator import fail, mark, report, script, tool, wait_for
 

@@ -6,15 +6,10 @@ import time
 
 import pytest
 
-from tests.guarantees.mortal import SOAK, open_launcher, open_mortal
+from tests.guarantees.gauges import SOAK
+from tests.guarantees.mortal import open_mortal
 from tests.support.processes import wait_until
 from tests.support.simulator import hang, silence, wait_for
-
-
-@pytest.fixture(scope="module")
-def launcher():
-    with open_launcher() as launcher:
-        yield launcher
 
 
 @pytest.fixture

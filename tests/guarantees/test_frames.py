@@ -45,7 +45,7 @@ class Chunks(trio.abc.ReceiveStream):
 
 
 class Listener(list):
-    def on_notification(self, method, params):
+    async def on_notification(self, method, params):
         self.append(decode(params, str))
 
     def on_stray_line(self, line, error):

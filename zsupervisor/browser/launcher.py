@@ -136,7 +136,7 @@ def _remove(folder: Path) -> None:
 class _RepliesOnly:
     """The engine starts no conversation, and a reply that cannot be read is a command's timeout."""
 
-    def on_notification(self, method: str, params: Raw) -> None:
+    async def on_notification(self, method: str, params: Raw) -> None:
         pass
 
     async def on_request(self, id: RequestId, method: str, params: Raw) -> object:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -12,8 +12,6 @@ from .errors import AttemptError
 from .result import AgentReport
 
 SCAN_LIMIT = 400_000
-# The scan holds up the daemon's loop, so it also ends after so many objects.
-_OBJECT_LIMIT = 2_000
 _Fields = msgspec.defstruct(
     "_Fields", [(name, msgspec.Raw, msgspec.Raw()) for name in AgentReport.__struct_fields__]
 )
@@ -29,8 +27,7 @@ class InvalidReport(AttemptError):
 def extract_report(response: str) -> AgentReport:
     """The first valid object, wherever prose or fences put it. Raises `InvalidReport`."""
     problem, last = "it holds no JSON object", None
-    objects = islice(_top_level_objects(response[:SCAN_LIMIT]), _OBJECT_LIMIT)
-    for text in chain([response], objects):
+    for text in chain([response], _top_level_objects(response[:SCAN_LIMIT])):
         try:
             parsed = msgspec.json.decode(text, type=_Fields)
         except (msgspec.DecodeError, RecursionError):

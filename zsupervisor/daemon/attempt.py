@@ -141,7 +141,7 @@ class Attempt:
                 await worker.session.publish_status(self.task.task_id, "running")
                 await self._witness.has_looked.wait()
                 prompt = core.store.read.prompt(self.task.task_id, self.task.attempt.number)
-                self._note_turn(await worker.run_turn(prompt))
+                await self._note_turn(await worker.run_turn(prompt))
             except AttemptError as error:
                 self._settle(failure(self.task, error))
             finally:
@@ -222,11 +222,12 @@ class Attempt:
             turn_id=None,
         )
 
-    def _note_turn(self, turn: Turn) -> None:
+    async def _note_turn(self, turn: Turn) -> None:
         assert self._model
-        self._turn, self._model.turn_id = turn, turn.turn_id
-        self.task.attempt.turn_ended_at = now()
-        result = outcome_of(self.task, turn)
+        self._model.turn_id, self.task.attempt.turn_ended_at = turn.turn_id, now()
+        # In a thread, as the search for a report in a long answer takes tens of milliseconds.
+        result = await trio.to_thread.run_sync(outcome_of, self.task, turn)
+        self._turn = turn
         session = self._model.session_id
         result.usage = read_usage(turn.usage, runtime=self.profile.runtime, session_id=session)
         self._settle(result)

@@ -49,8 +49,11 @@ class LeaveUnanswered(Exception):
 
 
 class Handler(Protocol):
-    def on_notification(self, method: str, params: Raw) -> None:
-        """Called in wire order. Params of the wrong shape may simply raise: that drops them."""
+    async def on_notification(self, method: str, params: Raw) -> None:
+        """Called in wire order, and holds up later frames: it may await only `decode_in_turn`.
+
+        Params of the wrong shape may simply raise, which drops them.
+        """
 
     async def on_request(self, id: RequestId, method: str, params: Raw) -> object:
         """Runs in a task of its own, and returns plain JSON data, or a `Raw` line of ASCII."""
@@ -203,7 +206,10 @@ class Peer:
             if message.method is None:
                 await self._settle(message)
             elif message.id is None:
-                _notify(handler, message.method, message.params)
+                try:
+                    await handler.on_notification(message.method, message.params)
+                except (msgspec.DecodeError, RecursionError):
+                    logger.debug("dropped a notification of an unknown shape")
             elif self._admit(size):
                 request = message.id, message.method, message.params
                 nursery.start_soon(self._serve, handler, *request, size)
@@ -257,13 +263,14 @@ class Peer:
             logger.debug("a reply came too late for its child")
 
 
+async def decode_in_turn(part: Raw, shape: type[T]) -> T:
+    """For a part that will be read again: after a large one, other tasks run in between."""
+    decoded = decode(part, shape)
+    if len(part) > SMALL:
+        await _pause_after(len(part))
+    return decoded
+
+
 async def _pause_after(size: int) -> None:
     """Lets the calls that a large frame held up finish, which takes several turns of the loop."""
     await trio.sleep(_PAUSE_S * size / FRAME_LIMIT)
-
-
-def _notify(handler: Handler, method: str, params: Raw) -> None:
-    try:
-        handler.on_notification(method, params)
-    except (msgspec.DecodeError, RecursionError):
-        logger.debug("dropped a notification of an unknown shape")

@@ -107,13 +107,13 @@ class CodexSession(Session):
             params = {"threadId": self._thread_id}
             await self.peer.call("thread/backgroundTerminals/clean", params, Raw)
 
-    def on_notification(self, method: str, params: Raw) -> None:
+    async def on_notification(self, method: str, params: Raw) -> None:
         if self._thread_id is None:
             return
         if method == "serverRequest/resolved":
             self._approvals.withdraw(decode(params, type=Resolved).request_id)
             return
-        self._turn.on_notification(method, params)
+        await self._turn.on_notification(method, params)
         if self._turn.outcome:
             self._approvals.close()
 

@@ -7,6 +7,7 @@ from msgspec import Raw
 from ...contract.errors import AttemptError
 from ...contract.text import clip
 from ...wire.parts import decode, lenient
+from ...wire.peer import decode_in_turn
 from ..common import (
     CAPTURE_LIMIT,
     NAME_LIMIT,
@@ -74,7 +75,7 @@ class TurnTracker:
         assert self.outcome is not None
         return self.outcome
 
-    def on_notification(self, method: str, params: Raw) -> None:
+    async def on_notification(self, method: str, params: Raw) -> None:
         if method == "item/agentMessage/delta":  # nearly all the traffic, so decoded only once
             delta = decode(params, Delta)
             if self.outcome is None and delta.thread_id == self._ready.session_id:
@@ -88,7 +89,8 @@ class TurnTracker:
                 else:
                     self._on_item_completed(about.item)
             return
-        if self.outcome or decode(params, type=InThread).thread_id != self._ready.session_id:
+        thread_id = (await decode_in_turn(params, InThread)).thread_id
+        if self.outcome or thread_id != self._ready.session_id:
             return
         match method:
             case "turn/started":

@@ -145,14 +145,14 @@ class Dialogue(ZCodeSession):
             self._console.refused("close", error)
             raise
 
-    def on_notification(self, method: str, params: Raw) -> None:
+    async def on_notification(self, method: str, params: Raw) -> None:
         if method == "state.updated":
             change = decode(params, type=StateChange)
             self._console.state_changed(change.patch.status, change.reason)
             if change.patch.status != "running":
                 self._maybe_idle.set()
         elif method == "session/event" and self._plan.profile.provider_config:
-            super().on_notification(method, params)
+            await super().on_notification(method, params)
         elif method == "computer-use/operation-event":
             self._console.tool_event(params)
         elif method == _HEADERS:

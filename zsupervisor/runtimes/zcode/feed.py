@@ -8,7 +8,7 @@ import trio
 from msgspec import Raw
 
 from ...wire.parts import decode
-from ...wire.peer import MalformedReply, Peer, PeerLost, RpcError
+from ...wire.peer import MalformedReply, Peer, PeerLost, RpcError, decode_in_turn
 from ..seam import Host
 from .messages import Event, Replayed
 
@@ -29,8 +29,8 @@ class Feed:
         self._last_live = trio.current_time()
         self._tries_left = _REPLAY_TRIES
 
-    def on_live(self, params: Raw) -> None:
-        if self._admit(event := decode(params, Event)):
+    async def on_live(self, params: Raw) -> None:
+        if self._admit(event := await decode_in_turn(params, Event)):
             self._last_live = trio.current_time()
             self.deliver(event)
 

@@ -131,10 +131,10 @@ class ZCodeSession(Session):
                 await turn.wait_until(lambda: not turn.running or turn.prompt_failed)
         await self.peer.call("session/close", {"sessionId": self._id}, Raw)
 
-    def on_notification(self, method: str, params: Raw) -> None:
+    async def on_notification(self, method: str, params: Raw) -> None:
         if method == "session/event":
             if self._feed:
-                self._feed.on_live(params)
+                await self._feed.on_live(params)
         elif method == "state.updated" and self._turn:
             change = decode(params, type=StateChange)
             if change.session_id in (None, self._id):

@@ -20,6 +20,7 @@ from .watch import EVERY_RECORD, Watchers
 from .writes import EventRow, Statement, Write, append_events, events_topic
 
 _RETRY_S = 1
+_UNWRITTEN = RuntimeError("the writer has stopped")
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class StorageError(Refusal):
 class _Change:
     writes: Sequence[Write]
     synced: bool = False
-    error: Exception | None = None
+    error: Exception | None = _UNWRITTEN  # until it has been tried
 
 
 @dataclass
@@ -91,24 +92,34 @@ class Store:
         return self._next
 
     async def _write_batches(self) -> None:
-        with trio.CancelScope(shield=True):
-            while self._open or self._next.changes:
-                with trio.move_on_after(_RETRY_S if self._owed else math.inf):
-                    await self._next.wanted.wait()
-                batch, self._next = self._next, _Batch()
-                changes = [*(_Change([record]) for record in self._owed.values()), *batch.changes]
-                await trio.to_thread.run_sync(self._apply, changes, limiter=self._thread)
-                self._take_stock(changes)
-                batch.done.set()
+        try:
+            with trio.CancelScope(shield=True):
+                while self._open or self._next.changes:
+                    with trio.move_on_after(_RETRY_S if self._owed else math.inf):
+                        await self._next.wanted.wait()
+                    batch, self._next = self._next, _Batch()
+                    await self._write(batch)
+        finally:
+            self._next.done.set()  # from now on a commit fails, rather than wait for nobody
+
+    async def _write(self, batch: _Batch) -> None:
+        changes = [*(_Change([record]) for record in self._owed.values()), *batch.changes]
+        try:
+            await trio.to_thread.run_sync(self._apply, changes, limiter=self._thread)
+        except RuntimeError as no_thread:  # workers can use up the user's processes
+            for change in changes:
+                change.error = no_thread
+        finally:
+            batch.done.set()
+        self._take_stock(changes)
 
     def _apply(self, changes: list[_Change]) -> None:
         """All in one transaction or, if that fails, each in its own."""
-        if (error := self._transact(changes)) is None:
-            return
+        error = self._transact(changes)
         is_locked = error_code(error) == sqlite3.SQLITE_BUSY  # each would wait for the lock again
         no_room = None  # spares us trying a flood of events one by one
         for change in changes:
-            if is_locked or len(changes) == 1:
+            if error is None or is_locked or len(changes) == 1:
                 change.error = error
             elif change.synced:
                 change.error = self._transact([change])

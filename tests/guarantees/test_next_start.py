@@ -1,7 +1,9 @@
 """No kill leaves a state directory that the next daemon refuses."""
 
+import os
 import random
 import signal
+import socket
 import time
 
 import pytest
@@ -10,6 +12,8 @@ from tests.guarantees.gauges import SOAK
 from tests.guarantees.mortal import open_mortal
 from tests.support.processes import wait_until
 from tests.support.simulator import hang, silence, wait_for
+from zsupervisor.control.listener import bind_control_socket
+from zsupervisor.paths import SetupError
 
 
 @pytest.fixture
@@ -47,3 +51,19 @@ def test_a_kill_after_an_outcome_could_not_be_saved(mortal, tmp_path):
         mortal.event(task_id, "outcome_checkpoint_failed")
         mortal.restart(signal.SIGKILL)
     assert mortal.finish(task_id)["error_code"] == "worker_lost"
+
+
+def test_a_socket_that_is_about_to_listen_is_not_taken_for_dead(tmp_path, monkeypatch):
+    """Two daemons with state directories of their own share no other lock."""
+    path, listen = str(tmp_path / "s"), socket.socket.listen
+
+    def listen_after_a_rival(listener, backlog):
+        monkeypatch.undo()
+        with pytest.raises(SetupError, match="another daemon"), bind_control_socket(path):
+            pass
+        listen(listener, backlog)
+
+    monkeypatch.setattr(socket.socket, "listen", listen_after_a_rival)
+    with bind_control_socket(path), socket.socket(socket.AF_UNIX) as client:
+        client.connect(path)
+        assert os.listdir(tmp_path) == ["s"]

@@ -154,6 +154,10 @@ def test_the_watchdog_is_fed_and_replaces_a_stuck_daemon(login):
     wait_until(lambda: "most recent call first" in login.log)
 
 
+def test_a_long_check_of_the_database_is_not_cut_short(service):
+    assert service.show("TimeoutStartUSec") == "infinity"
+
+
 def test_a_slow_teardown_outlasts_the_units_stop_timeout(login):
     login.override("TimeoutStopSec=2")
     login.configure(profile={"kill_timeout": 2.5})

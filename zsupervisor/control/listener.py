@@ -1,5 +1,6 @@
 """The control socket's file: one daemon binds it, and only its owner can open it."""
 
+import fcntl
 import os
 import socket
 import stat
@@ -15,10 +16,13 @@ def bind_control_socket(path: str) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-            _remove_if_dead(path)
-            os.fchmod(listener.fileno(), 0o600)  # the file takes this mode as it is created
-            listener.bind(path)
-            listener.listen(socket.SOMAXCONN)
+            with _binding_alone(path):
+                _remove_if_dead(path)
+                os.fchmod(listener.fileno(), 0o600)  # the file takes this mode as it is created
+                listener.bind(path)
+                listener.listen(socket.SOMAXCONN)
+        except BlockingIOError:
+            raise _taken(path) from None
         except OSError as error:
             raise SetupError(
                 f"cannot listen on {path}: {error.strerror}; choose another path with --socket"
@@ -28,6 +32,19 @@ def bind_control_socket(path: str) -> Iterator[socket.socket]:
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(path)
+
+
+@contextmanager
+def _binding_alone(path: str) -> Iterator[None]:
+    """Until it listens, a new socket looks dead. Raises `BlockingIOError` if a rival is there."""
+    lock = os.open(name := f"{path}-binding", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    with open(lock):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            yield
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(name)
 
 
 def _remove_if_dead(path: str) -> None:
@@ -42,4 +59,8 @@ def _remove_if_dead(path: str) -> None:
         except ConnectionRefusedError:
             os.unlink(path)
             return
-    raise SetupError(f"another daemon listens on {path}; stop it, or choose another --socket")
+    raise _taken(path)
+
+
+def _taken(path: str) -> SetupError:
+    return SetupError(f"another daemon listens on {path}; stop it, or choose another --socket")

@@ -128,6 +128,14 @@ def test_a_file_may_be_claimed_through_a_link_to_its_folder(daemon, repository):
     assert seen["unreported_files"] == seen["unchanged_claims"] == []
 
 
+def test_a_report_with_too_many_claims_is_said_to_be_unchecked(daemon, repository):
+    claims = [str(number) for number in range(2_001)]
+    result = daemon.run(write("a"), report(files_changed=claims), workspace=repository)
+    seen = result["verification"]
+    assert (seen["changed_files"], seen["unchanged_claims"]) == (["a"], None)
+    assert "2,000 files" in daemon.event(result["task_id"], "evidence_unavailable")["summary"]
+
+
 @pytest.mark.parametrize("ending", [fail("No"), hang()])
 def test_an_attempt_without_a_report_is_observed_but_not_tested(daemon, repository, ending):
     fields = {"workspace": repository, "allowed_paths": ["a"], "test_commands": ["true"]}

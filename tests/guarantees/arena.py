@@ -18,7 +18,7 @@ _CHILD = {
     "model": "p/m",
     "close_timeout": 0.2,
     "kill_timeout": 0.3,
-    "approve": [{"tool": "Bash", "commands": ["true"]}],
+    "approve": [{"tool": "Bash", "commands": ["true"]}, {"tool": "Write", "paths": ["approved"]}],
 }
 
 

@@ -201,8 +201,8 @@ class Codex(Child):
     def catalog(self, call, models):
         return self.reply(call, data=models)
 
-    def patch(self, id, diff):
-        change = {"path": "a", "kind": {"type": "add"}, "diff": diff}
+    def patch(self, id, diff, path="a"):
+        change = {"path": str(Path(path).absolute()), "kind": {"type": "add"}, "diff": diff}
         return self.event(
             "item/started", item={"type": "fileChange", "id": id, "changes": [change]}
         )

@@ -148,6 +148,38 @@ def a_report_of_tiny_claims(child):
     as_answer(child, encode(encode(REPORT | {"summary": "{}", "files_changed": claims}).decode()))
 
 
+@scenario(UNVERIFIED, runtimes=["zcode"], starts=False)
+def a_catalog_of_tiny_levels(child):
+    offer = {"ref": {"providerId": "p", "modelId": "n"}, "reasoning": {"levels": HOLE}}
+    catalog = child.catalog(child.serve_until(child.OPEN), [offer])
+    catalog["result"]["session"] = {"sessionId": "s"}
+    child.send(catalog, (b"[", b'{"value":""},', b'{"value":""}]'), MIB)
+
+
+# What is large, and yet honest
+
+
+@scenario(runtimes=["zcode"], starts=False)
+def a_catalog_of_2000_models(child):
+    levels = [{"value": level, "label": level} for level in ("low", "medium", "high")]
+    about = {"label": "A model", "reasoning": {"levels": levels}, "description": "x" * 500}
+    reply = copy.deepcopy(child.reply(child.serve_until(child.OPEN)))
+    reply["result"]["settings"]["model"]["available"] += [
+        {"ref": {"providerId": "router", "modelId": f"m{number}"}, **about}
+        for number in range(2_000)
+    ]
+    child.send(reply)
+    child.start()
+    child.finish()
+
+
+@scenario(runtimes=["codex"])
+def a_patch_whose_id_carries_a_signature(child):
+    child.send(child.patch(id := "call_" + "x" * 8_000, "+a", path="approved"))
+    child.send(child.patch_request("r", id))
+    child.wait_for_answers(1)
+
+
 # Frames that are none, or of another shape
 
 for what, line in {

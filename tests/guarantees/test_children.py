@@ -21,6 +21,7 @@ QUICK = [
     "zcode: 16 MiB of text as reply",
     "zcode: 16 MiB of tiny objects as catalog",
     "zcode: 16 MiB of wide text as id",
+    "zcode: a catalog of 2000 models",
     "zcode: a replay of tiny events",
     "zcode: wrong shapes",
     "zcode: absurd token counts",
@@ -99,6 +100,10 @@ def test_a_request_of_16_mib_is_denied_as_too_large(arena, play, runtime):
     task_id = play(f"{runtime}: 16 MiB of wide text as permission")
     assert answers(arena, task_id) == {"denied": 1}
     assert arena.daemon.details(task_id, "interaction_request_oversized")["actual_bytes"] > MIB
+
+
+def test_a_long_id_does_not_lose_a_patch(arena, play):
+    assert answers(arena, play("codex: a patch whose id carries a signature")) == {"granted": 1}
 
 
 def test_a_request_that_is_costly_to_decode_is_denied(arena, play):

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct, ValidationError
 from zsupervisor.wire import parts
 from zsupervisor.wire.frames import FRAME_LIMIT, FrameError, FrameSplitter
 from zsupervisor.wire.lines import LINE_LIMIT, drain_lines
-from zsupervisor.wire.parts import CUT_MARK, SMALL, TEXT_LIMIT, decode, is_intricate
+from zsupervisor.wire.parts import CUT_MARK, ITEM_LIMIT, SMALL, TEXT_LIMIT, decode, is_intricate
 from zsupervisor.wire.peer import Peer
 
 # Inside a JSON string. Together they make pairs, halves, and things that only look like escapes.
@@ -107,6 +107,7 @@ class Outer(Struct):
     text: str = ""
     raw: Raw = Raw(b"0")
     items: list[Raw] = []
+    inners: list[Inner] = []
 
 
 def outcome(data):
@@ -135,10 +136,22 @@ def test_long_text_is_cut_and_marked_and_long_lists_are_refused():
     assert read(text="é" * (TEXT_LIMIT + 1)).text == "é" * TEXT_LIMIT + CUT_MARK
     assert read(text="\1" * parts.CONTROL_LIMIT).text == "\1" * parts.CONTROL_LIMIT
     assert read(text="\1" * 2 * parts.CONTROL_LIMIT).text.endswith("\1" + CUT_MARK)
-    assert len(read(items=["x" * 9] * parts.RAW_ITEMS).items) == parts.RAW_ITEMS
-    assert read(items=["x" * 9] * (parts.RAW_ITEMS + 1)) is None
+    for count in ITEM_LIMIT, ITEM_LIMIT + 1:
+        assert len(read(items=["x" * 9] * count).items) == ITEM_LIMIT
+    assert len(read(inners=[{"someName": "a"}] * ITEM_LIMIT).inners) == ITEM_LIMIT
+    assert read(inners=[{"someName": "a"}] * (ITEM_LIMIT + 1)) is None
+    assert read(inners=[{"someName": "a" * 1_024}] * 1_024) is None
     assert read(maybe={"someName": "a", "counts": [1_000] * parts.VALUE_LIMIT})
     assert read(maybe={"someName": "a", "counts": [1_000] * (parts.VALUE_LIMIT + 1)}) is None
+
+
+@given(st.lists(inners | odd, max_size=3))
+def test_what_is_skipped_in_a_lists_items_does_not_count_against_it(items):
+    def read(skipped):
+        first = {"someName": "a", "skipped": skipped}
+        return outcome(json.dumps({"inner": {"someName": "a"}, "inners": [first, *items]}).encode())
+
+    assert read("x" * parts.COLLECTION_BYTES) == read(0)
 
 
 def test_only_what_lies_outside_strings_makes_a_part_intricate():

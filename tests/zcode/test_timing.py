@@ -10,6 +10,7 @@ import trio.testing
 from zsupervisor.nurseries import open_background
 from zsupervisor.runtimes import zcode
 from zsupervisor.wire.frames import FrameSplitter
+from zsupervisor.wire.parts import ITEM_LIMIT
 from zsupervisor.wire.peer import Peer
 
 UNAVAILABLE = "session_event_replay_unavailable"
@@ -117,6 +118,19 @@ async def test_replay_starts_after_10_s_of_silence_and_repeats_every_5(
         {"sessionId": "s", "afterSeq": seq} for seq in (42, 45, 46)
     ]
     assert rig.host.said == ["live", "missed", "again"]
+    assert runtime.turn.responses == ["done"]
+
+
+async def test_a_long_replay_is_read_in_pages(rig, runtime, autojump_clock):
+    async with runtime.in_turn(rig):
+        runtime.events.clear()
+        for _ in range(ITEM_LIMIT + 1):
+            runtime.say("x", live=False)
+        runtime.emit("turn.completed", DONE, live=False)
+        runtime.faults = [{"result": {"events": runtime.events[n:]}} for n in (0, ITEM_LIMIT)]
+    assert runtime.replay_times == pytest.approx([10, 10], abs=0.1)
+    assert runtime.replays[1][1]["afterSeq"] == 41 + ITEM_LIMIT
+    assert len(rig.host.said) == ITEM_LIMIT + 1
     assert runtime.turn.responses == ["done"]
 
 

@@ -19,7 +19,7 @@ from .core import Core
 from .endings import NEVER_STARTED
 from .journal import Journal
 
-_CLAIMS, _CLAIM_CHARS = 2_000, 200_000  # more would hold up the loop, and go unchecked
+_CLAIMS, _CLAIM_CHARS = 2_000, 200_000  # checking more would hold up the loop
 _TAIL_LINES = 30
 _LAST_OUTPUT_S = 1
 _ARRIVALS_TOPIC = "/arrivals"
@@ -64,7 +64,10 @@ class Witness:
             return
         claimed = None
         claims = result.files_changed
-        if result.has_report and len(claims) <= _CLAIMS and sum(map(len, claims)) <= _CLAIM_CHARS:
+        if len(claims) > _CLAIMS or sum(map(len, claims)) > _CLAIM_CHARS:
+            excess = f"it names over {_CLAIMS:,} files or {_CLAIM_CHARS:,} characters of paths"
+            self._journal.emit("evidence_unavailable", f"The report was not checked: {excess}")
+        elif result.has_report:
             claimed = await trio.to_thread.run_sync(_located, claims, self._directory)
         neighbours = [*self._neighbours()] if self._baseline.reaches_outside else []
         try:

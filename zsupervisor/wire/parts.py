@@ -26,7 +26,7 @@ CUT_MARK = "…[truncated]"
 COLLECTION_BYTES = 1024 * 1024
 VALUE_LIMIT = 20_000
 DEPTH_LIMIT = 512  # well short of where Python's stack ends, from wherever it is decoded
-RAW_ITEMS = 10_000
+ITEM_LIMIT = 10_000
 
 _LONGEST_CHARACTER = len(r"\ud83d\ude00")
 _STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
@@ -37,7 +37,8 @@ _decoder = cache(Decoder)
 def decode(part: Raw | bytes | bytearray, type: type[T]) -> T:
     """As `msgspec.json.decode`, but a string over the limits on text is cut, and marked.
 
-    A list or map over its limit is a `ValidationError`. What `type` skips or keeps raw has none.
+    A `list[Raw]` is cut too, after `ITEM_LIMIT` items. Any other list or map over its limit is a
+    `ValidationError`. What `type` skips or keeps raw has no limit.
     """
     shape: Any = type
     decoded: T
@@ -105,19 +106,28 @@ def _decode_leaf(part: Raw, shape: Any) -> Any:
     if memoryview(part)[0] == ord('"'):
         return msgspec.convert("".join(_start_of_text(part)), shape)
     if shape == list[Raw]:
-        *items, extra = msgspec.structs.astuple(_decoder(_first_items()).decode(part))
-        if not extra:
-            return [item for item in items if item]
+        return _first_items(part)[:ITEM_LIMIT]
+    if get_origin(shape) is list and _struct_in(item := get_args(shape)[0]):
+        if len(items := _first_items(part)) <= ITEM_LIMIT:
+            # Only the fields that we read are weighed: a job may come with all its output.
+            read = msgspec.json.encode([*map(_decoder(_outline(item)).decode, items)])
+            if len(read) <= COLLECTION_BYTES:
+                return _decoder(shape).decode(read)
     elif len(part) <= COLLECTION_BYTES and not is_intricate(part):
         return _decoder(shape).decode(part)
     raise ValidationError(f"a value of {len(part):,} bytes is too large to read")
 
 
+def _first_items(array: Raw) -> list[Raw]:
+    """Up to one more than `ITEM_LIMIT`."""
+    return [item for item in msgspec.structs.astuple(_decoder(_slots()).decode(array)) if item]
+
+
 @cache
-def _first_items() -> type[Struct]:
+def _slots() -> type[Struct]:
     """Unlike a list, this skips the items that it has no room for."""
-    fields = [(f"item{index}", Raw, None) for index in range(RAW_ITEMS + 1)]
-    return msgspec.defstruct("FirstItems", fields, array_like=True)
+    fields = [(f"item{index}", Raw, None) for index in range(ITEM_LIMIT + 1)]
+    return msgspec.defstruct("Slots", fields, array_like=True)
 
 
 def _start_of_text(string: Raw) -> Iterator[str]:

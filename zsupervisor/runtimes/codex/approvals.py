@@ -87,7 +87,7 @@ class Approvals:
     async def _may_write(self, key: str, asked: PatchApproval) -> bool:
         changes = self._patches.take(asked.item_id)
         if not changes:
-            self._host.note("declined a patch whose content Codex had not announced")
+            self._host.note("declined a patch that Codex had not announced, or too large to keep")
             return False
         paths = tuple(
             path for change in changes for path in (change.path, change.kind.move_path) if path

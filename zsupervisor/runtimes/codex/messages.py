@@ -148,7 +148,7 @@ class Change(Message):
 
 class Item(Message):
     type: str
-    id: Name
+    id: str  # a tool call's is the provider's, and may carry a signature of many kilobytes
     status: str | None = None
     text: str = ""
     phase: str | None = None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Raw
 
-from ...contract.interactions import PARAMS_BYTES
+from ...contract.interactions import PARAMS_BYTES, sha256
 from ...wire.parts import decode
 from .messages import Change
 
@@ -23,20 +23,27 @@ class Patches:
     def add(self, item_id: str, changes: Sequence[Raw]) -> None:
         self.forget(item_id)
         if len(changes) <= _FILE_LIMIT:
-            self._sizes[item_id] = sum(map(len, changes))
+            key = _key(item_id)
+            self._sizes[key] = sum(map(len, changes))
             while len(self._sizes) > _PATCH_LIMIT or sum(self._sizes.values()) > _BYTES_LIMIT:
-                self.forget(next(iter(self._sizes)))
-            self._changes[item_id] = [change.copy() for change in changes]  # frees their frame
+                self._drop(next(iter(self._sizes)))
+            self._changes[key] = [change.copy() for change in changes]  # frees their frame
 
     def take(self, item_id: str) -> list[Change]:
         """Each serves one request. Raises `DecodeError`."""
-        changes = self._changes.get(item_id, [])
-        self.forget(item_id)
-        return [decode(change, Change) for change in changes]
+        return [decode(change, Change) for change in self._drop(_key(item_id))]
 
     def forget(self, item_id: str) -> None:
-        self._changes.pop(item_id, None)
-        self._sizes.pop(item_id, None)
+        self._drop(_key(item_id))
+
+    def _drop(self, key: str) -> list[Raw]:
+        self._sizes.pop(key, None)
+        return self._changes.pop(key, [])
+
+
+def _key(item_id: str) -> str:
+    """The id itself can be of any length."""
+    return sha256(item_id.encode())
 
 
 def whole_diff(changes: Sequence[Change]) -> str | list[Raw]:

@@ -7,7 +7,7 @@ import msgspec
 import trio
 from msgspec import Raw
 
-from ...wire.parts import decode
+from ...wire.parts import ITEM_LIMIT, decode
 from ...wire.peer import MalformedReply, Peer, PeerLost, RpcError, decode_in_turn
 from ..seam import Host
 from .messages import Event, Replayed
@@ -45,9 +45,17 @@ class Feed:
                 await self.replay()
 
     async def replay(self) -> None:
-        """Fetches what the live stream may have missed. Takes at most `REPLAY_EVERY_S`."""
-        if not self._tries_left:
-            return
+        """Fetches what the live stream may have missed. Each page has `REPLAY_EVERY_S` to come."""
+        while self._tries_left:
+            before, page = self.seq, await self._fetch_page()
+            for raw in page:
+                with suppress(msgspec.DecodeError, RecursionError):
+                    if self._admit(event := decode(raw, Event)):
+                        self.deliver(event)
+            if len(page) < ITEM_LIMIT or self.seq == before:
+                return
+
+    async def _fetch_page(self) -> list[Raw]:
         params = {"sessionId": self._session_id, "afterSeq": self.seq}
         try:
             with trio.fail_after(REPLAY_EVERY_S):
@@ -55,14 +63,11 @@ class Feed:
         except (RpcError, MalformedReply, trio.TooSlowError) as error:
             self._host.note(f"session/events: {str(error) or 'no reply'}")
             self._count_failure(final=isinstance(error, RpcError) and error.code == -32601)
-            return
+            return []
         except PeerLost:  # the worker sees that for itself
-            return
+            return []
         self._tries_left = self._tries_left and _REPLAY_TRIES
-        for raw in replayed.events:
-            with suppress(msgspec.DecodeError, RecursionError):
-                if self._admit(event := decode(raw, Event)):
-                    self.deliver(event)
+        return replayed.events
 
     def _admit(self, event: Event) -> bool:
         if event.session_id not in (self._session_id, None):

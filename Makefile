@@ -19,12 +19,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 # The peers get an environment of their own. Put pueue on PATH yourself, or it is skipped.
-bench: .venv/installed-dev .venv/peers
+bench: .venv/installed-dev .venv/installed-peers
 	@PATH="$$PATH:$(CURDIR)/.venv/peers/bin" $(BIN)/python -m tests.bench $(PARTS)
 
-.venv/peers: | $(BIN)/uv
-	$(BIN)/uv venv --quiet --python $(BIN)/python $@
-	$(BIN)/uv pip install --quiet --python $@/bin/python supervisor==4.3.0 zcode-acp==0.9.1
+.venv/installed-peers: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/peers
+	$(BIN)/uv pip install --quiet --python .venv/peers/bin/python supervisor==4.3.0 zcode-acp==0.9.1
+	@touch $@
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \

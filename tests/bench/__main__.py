@@ -2,11 +2,13 @@
 
 import sys
 
-from tests.bench import evidence, hostile, interfaces, targets
+from tests.bench import evidence, hostile, interfaces, lifecycle, targets
 
 TABLES = {
-    ("Work", "zsupervisor", "Beside", "Ratio"): (*targets.ALL, evidence.evidence),
-    ("Call", "Usual size", "Ten times that", "Growth"): interfaces.ALL,
+    ("Work", "zsupervisor", "Beside", "Ratio"): targets.ALL,
+    ("Evidence", "zsupervisor", "Beside", "Ratio"): [evidence.evidence],
+    ("Command", "Usual size", "Ten times that", "Growth"): (interfaces.commands, *lifecycle.ALL),
+    ("Over MCP", "Usual size", "Ten times that", "Growth"): [interfaces.tools],
     ("Bad child", "Peak memory", "Slowest `status`"): hostile.ALL,
 }
 names = [part.__name__ for parts in TABLES.values() for part in parts]

@@ -2,11 +2,10 @@
 
 import os
 import time
-from statistics import median
 
 import trio
 
-from tests.bench.measure import Row, run, seconds, typical_time, versus
+from tests.bench.measure import Row, run, seconds, typical, typical_time, versus
 from tests.bench.ours import scratch
 from zsupervisor.evidence import take_baseline
 
@@ -47,18 +46,18 @@ def evidence():
         repository = folder / "repo"
         fill(repository)
 
-        def typical_pair(forbidden):
-            return median(trio.run(observe, folder, forbidden, 0) for _ in range(RUNS))
+        def when_clean(forbidden):
+            return typical(lambda: trio.run(observe, folder, forbidden, 0), RUNS)
 
         status = typical_time(lambda: shell("git status", repository), RUNS)
-        work = "Evidence, before and after, on 50,000 clean files"
-        yield versus(work, typical_pair([]), "two `git status`", 2 * status)
-        yield Row("The same, with `forbidden_paths`", seconds(typical_pair([".env", "*.pem"])))
+        work = "Before and after an attempt, on 50,000 clean files"
+        yield versus(work, when_clean([]), "two `git status`", 2 * status)
+        yield Row("The same, with `forbidden_paths`", seconds(when_clean([".env", "*.pem"])))
 
         def with_edits():
             took = trio.run(observe, folder, [], 100)
             shell("git checkout .", repository)
             return took
 
-        took = median(with_edits() for _ in range(RUNS))
+        took = typical(with_edits, RUNS)
         yield Row("The same, with 100 edits, just after a checkout", seconds(took))

@@ -1,17 +1,19 @@
 """Every command and MCP tool, at the usual size and at ten times that.
 
 The usual size is 100 stored tasks, 10 queued ones, and a task with a 2,000-character objective
-that made 50 tool calls, said 20,000 characters and changed 20 files of 200.
+that made 50 tool calls, said 20,000 characters, logged 50 lines and changed 20 files of 200.
 """
 
+import time
+import tomllib
 from contextlib import contextmanager
-from statistics import median
+from itertools import count
 
-from tests.bench.measure import Row, StdioRpc, seconds, started, timed
+from tests.bench.measure import StdioRpc, growth, started, timed
 from tests.bench.ours import COMMAND, ours
 from tests.support import simulator as sim
 
-RUNS = 9
+RUNS = 7
 
 
 class Scene:
@@ -20,17 +22,27 @@ class Scene:
     def __init__(self, daemon, scale):
         self.daemon, self.scale = daemon, scale
         self.objective = "Do it well. " * (167 * scale)
+        self._timeouts = count(50)
         daemon.fill(100 * scale, 10 * scale)
         daemon.unpause()
         self.repository = daemon.repository("git", 200 * scale)
         edits = f"for n in $(seq {20 * scale}); do echo changed >>file$n.txt; done"
-        steps = [sim.tool("Read"), sim.text("word " * 80)] * 50 * scale
+        steps = [sim.tool("Read"), sim.text("word " * 80), sim.stderr("A warning\n")] * 50 * scale
         work = sim.script_file(daemon.root / "steps", *steps, sim.shell(edits, ask=False))
         fields = {"objective": self.objective + work, "workspace": self.repository}
         self.done = daemon.run(profile="sim", **fields)["task_id"]
 
     def fresh(self):
         return self.daemon.task(objective=self.objective)
+
+    def stored(self):
+        return [f"copy{10 + number}" for number in range(50 * self.scale)]
+
+    def forget_catalog(self):
+        """A catalog is cached for the profile as it was, so this changes the profile."""
+        config = tomllib.loads(self.daemon.config.read_text())
+        config["profiles"]["minimal"]["bootstrap_timeout"] = next(self._timeouts)
+        self.daemon.reconfigure(**config)
 
     def finished(self):
         return self.daemon.run(objective=self.objective)["task_id"]
@@ -50,80 +62,85 @@ class Scene:
             self.daemon.wait(workers[-1]["task_id"])
 
 
+# A name's words in backticks start the command line, or name the tool. Its function gives the rest.
 COMMANDS = {
-    "run": lambda s: [s.objective, "-C", s.repository],
-    "submit": lambda s: [s.objective, "-C", s.repository],
-    "continue": lambda s: [s.finished(), s.objective],
-    "approve": lambda s: s.asking(),
-    "deny": lambda s: s.asking(),
-    "answer": lambda s: [*s.asking(sim.question("Which?")), "-a", "This one"],
-    "cancel": lambda s: [s.hanging()],
-    **dict.fromkeys(["wait", "result", "diff", "feedback", "events", "logs"], lambda s: [s.done]),
-    **dict.fromkeys(["status", "list", "top", "metrics", "doctor", "models"], lambda s: []),
-    **dict.fromkeys(["pause", "resume", "reload"], lambda s: []),
-    "prune": lambda s: ["--older-than", "1d"],
+    "`run`": lambda s: [s.objective, "-C", s.repository],
+    "`submit`": lambda s: [s.objective, "-C", s.repository],
+    "`continue`": lambda s: [s.finished(), s.objective],
+    "`approve`": lambda s: s.asking(),
+    "`deny`": lambda s: s.asking(),
+    "`answer`": lambda s: [*s.asking(sim.question("Which?")), "-a", "This one"],
+    "`cancel`": lambda s: [s.hanging()],
+    "`wait`, for 50 ended tasks": Scene.stored,
+    **dict.fromkeys(["`result`", "`diff`", "`feedback`", "`events`", "`logs`"], lambda s: [s.done]),
+    "`status`, of one task": lambda s: [s.done],
+    **dict.fromkeys(["`status`", "`status --all`", "`list`", "`list --limit 1000`"], lambda s: []),
+    **dict.fromkeys(["`top`, in a pipe", "`metrics`", "`doctor`"], lambda s: []),
+    "`models`, not cached": lambda s: s.forget_catalog() or [],
+    **dict.fromkeys(["`models`, cached", "`pause`", "`resume`", "`reload`"], lambda s: []),
 }
 
 _REPLY = "task_id", "request_id", "decision"
 TOOLS = {
-    "task": Scene.fresh,
-    "continue": lambda s: {"task_id": s.finished(), "feedback": s.objective},
-    "cancel": lambda s: {"task_id": s.hanging()},
-    "interaction_reply": lambda s: dict(zip(_REPLY, [*s.asking(), "allow"], strict=True)),
-    **dict.fromkeys(["status", "result", "feedback", "events"], lambda s: {"task_id": s.done}),
-    "wait": lambda s: {"task_ids": [f"copy{10 + n}" for n in range(5 * s.scale)]},
-    "model_catalog": lambda s: {"workspace": str(s.repository)},
-    "set_default_model": lambda s: {"provider_id": "sim", "model_id": "m1"},
-    **dict.fromkeys(["default_model", "clear_default_model", "list", "doctor"], lambda s: {}),
+    "`zcode_task`": Scene.fresh,
+    "`zcode_continue`": lambda s: {"task_id": s.finished(), "feedback": s.objective},
+    "`zcode_cancel`": lambda s: {"task_id": s.hanging()},
+    "`zcode_interaction_reply`": lambda s: dict(zip(_REPLY, [*s.asking(), "allow"], strict=True)),
+    **dict.fromkeys(
+        ["`zcode_status`", "`zcode_result`", "`zcode_feedback`", "`zcode_events`, one page"],
+        lambda s: {"task_id": s.done},
+    ),
+    "`zcode_wait`, for 50 ended tasks": lambda s: {"task_ids": s.stored()},
+    "`zcode_model_catalog`, not cached": lambda s: {"workspace": s.fresh()["workspace"]},
+    "`zcode_model_catalog`, cached": lambda s: {"workspace": str(s.repository)},
+    "`zcode_set_default_model`": lambda s: {"provider_id": "sim", "model_id": "m1"},
+    **dict.fromkeys(["`zcode_default_model`", "`zcode_clear_default_model`"], lambda s: {}),
+    **dict.fromkeys(["`zcode_list`", "`zcode_doctor`"], lambda s: {}),
 }
 
 
 def commands():
-    def sample(scene, name):
-        return timed(scene.daemon.command, name, *COMMANDS[name](scene), check=name != "doctor")
+    def sample(scene, work):
+        return timed(scene.daemon.command, *work.split("`")[1].split(), *COMMANDS[work](scene))
 
     with _scenes() as scenes:
-        for name in COMMANDS:
-            yield _compare(f"`{name}`", scenes, sample, name)
+        for work in COMMANDS:
+            yield _compare(work, scenes, sample)
 
 
 def tools():
-    def sample(scene, name):
-        params = {"name": f"zcode_{name}", "arguments": TOOLS[name](scene)}
+    def sample(scene, work):
+        params = {"name": work.split("`")[1], "arguments": TOOLS[work](scene)}
         results = []
         took = timed(lambda: results.append(hosts[scene].call("tools/call", params)))
         assert not results[0].get("isError"), results
         return took
 
     def start(scene, _):
-        def once():
-            with _host(scene):
-                pass
+        began = time.perf_counter()
+        with _host(scene):
+            return time.perf_counter() - began
 
-        return timed(once)
-
-    with _scenes() as scenes, _host(scenes[0]) as usual, _host(scenes[1]) as large:
-        hosts = dict(zip(scenes, [usual, large], strict=True))
-        yield _compare("`mcp`, until initialised", scenes, start, None)
-        for name in TOOLS:
-            yield _compare(f"`zcode_{name}`", scenes, sample, name)
+    with _scenes() as scenes, _host(scenes[1]) as usual, _host(scenes[10]) as large:
+        hosts = {scenes[1]: usual, scenes[10]: large}
+        yield _compare("`mcp`, until initialised", scenes, start)
+        for work in TOOLS:
+            yield _compare(work, scenes, sample)
 
 
-def _compare(work, scenes, sample, name):
-    def settled(scene):
-        took = sample(scene, name)
-        scene.settle()
+def _compare(work, scenes, sample):
+    def settled(scale):
+        took = sample(scenes[scale], work)
+        scenes[scale].settle()
         return took
 
-    pairs = [[*map(settled, scenes)] for _ in range(RUNS + 1)][1:]
-    usual, large = map(median, zip(*pairs, strict=True))
-    return Row(work, seconds(usual), seconds(large), f"{large / usual:.1f}×")
+    return growth(work, settled, RUNS)
 
 
 @contextmanager
 def _scenes():
     with ours() as usual, ours() as large:
-        yield Scene(usual, 1), Scene(large, 10)
+        yield {1: Scene(usual, 1), 10: Scene(large, 10)}
 
 
 @contextmanager
@@ -136,6 +153,3 @@ def _host(scene):
         host.call("initialize", hello)
         host.send("notifications/initialized", {})
         yield host
-
-
-ALL = (commands, tools)

@@ -32,6 +32,12 @@ def versus(work, ours, peer_name, peer, *, rate=False):
     return Row(work, show(ours), f"{peer_name} {show(peer)}", verdict)
 
 
+def growth(work, sample, runs):
+    """A row for `sample(1)` and `sample(10)`. They take turns, so that noise falls on both."""
+    usual, large = typical_pair(lambda: (sample(1), sample(10)), runs)
+    return Row(work, seconds(usual), seconds(large), f"{large / usual:.1f}×")
+
+
 def seconds(value):
     if value < 1e-3:
         return f"{value * 1e6:.0f} µs"
@@ -47,6 +53,11 @@ def timed(action, *arguments, **keywords):
 def typical(sample, runs):
     """The median of `runs` samples, after one that warms up."""
     return median([sample() for _ in range(runs + 1)][1:])
+
+
+def typical_pair(sample, runs):
+    """`typical`, for a sample of two figures."""
+    return map(median, zip(*[sample() for _ in range(runs + 1)][1:], strict=True))
 
 
 def typical_time(action, runs):
@@ -66,14 +77,14 @@ def resident(pid):
     return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
-def wakeups_per_second(pid, duration=5):
+def wakeups(pid, duration):
     def total():
         texts = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status"))
         return sum(int(re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", t)[1]) for t in texts)
 
     before = total()
     time.sleep(duration)
-    return (total() - before) / duration
+    return total() - before
 
 
 class Fifo:

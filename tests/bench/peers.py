@@ -47,7 +47,7 @@ class Supervisord:
         with started(self.program, "-c", self._config, env=_environment(self._root)):
             wait_until((self._root / "socket").exists)
             connection = http.client.HTTPConnection("localhost")
-            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock, connection.auto_open = socket.socket(socket.AF_UNIX), False
             wait_until(lambda: connection.sock.connect_ex(str(self._root / "socket")) == 0)
             transport = xmlrpc.client.Transport()
             transport.make_connection = lambda host: connection
@@ -107,7 +107,7 @@ class ZcodeAcp:
             "PATH": f"{root}/bin:{os.environ['PATH']}",
             "ZCODE_CJS": str(root / "zcode.cjs"),
             "ZCODE_BUILTIN_PROVIDER_CONFIG_FILE": str(root / "builtin.json"),
-            "ZCODE_ACP_TRACE_LOG": str(root / "trace.log"),
+            "ZCODE_ACP_TRACE": "0",  # its best case
             "ZCODE_ACP_ENGINE_LOG": str(root / "engine.log"),
         }
 

@@ -1,5 +1,7 @@
 """The work that we share with the peers, and the figures that we hold ourselves to."""
 
+import json
+import random
 import time
 from statistics import median
 
@@ -13,9 +15,10 @@ from tests.bench.measure import (
     started,
     timed,
     typical,
+    typical_pair,
     typical_time,
     versus,
-    wakeups_per_second,
+    wakeups,
 )
 from tests.bench.ours import COMMAND, ours, scratch
 from tests.bench.peers import Pueue, Supervisord, ZcodeAcp, if_installed
@@ -25,16 +28,27 @@ from tests.support.simulator import text
 
 
 def status():
+    def by_turns(mine, peer, theirs, runs):
+        """Ten rounds each, so that a slow moment of the machine falls on both."""
+
+        def against(it):
+            def one_round():
+                return typical_time(mine, runs), typical_time(lambda: theirs(it), runs)
+
+            return typical_pair(one_round, 10)
+
+        return if_installed(peer, against) or (typical_time(mine, 10 * runs), None)
+
+    unread = [f"copy{number}" for number in random.Random(0).sample(range(3, 10_000), 5_000)]
     with ours() as daemon:
         daemon.fill(10_000)
-        query = typical_time(lambda: daemon.status("copy5000"), 3_000)
-        command = typical_time(lambda: daemon.command("status"), 30)
-    peer = if_installed(Supervisord, lambda it: typical_time(it.status, 3_000))
-    yield versus("Status over the socket, 10,000 stored tasks", query, "supervisord", peer)
-    peer = if_installed(Supervisord, lambda it: typical_time(it.status_command, 30))
-    yield versus("`zsupervisor status`, whole process", command, "supervisorctl", peer)
-    peer = if_installed(Pueue, lambda it: typical_time(lambda: it.command("status"), 30))
-    yield versus("The same", command, "pueue", peer)
+        query, command = lambda: daemon.status(unread.pop()), lambda: daemon.command("status")
+        mine, peer = by_turns(query, Supervisord, Supervisord.status, 300)
+        yield versus("Status over the socket, 10,000 stored tasks", mine, "supervisord", peer)
+        mine, peer = by_turns(command, Supervisord, Supervisord.status_command, 3)
+        yield versus("`zsupervisor status`, whole process", mine, "supervisorctl", peer)
+        mine, peer = by_turns(command, Pueue, lambda it: it.command("status"), 3)
+        yield versus("The same", mine, "pueue", peer)
 
 
 def deltas():
@@ -42,8 +56,9 @@ def deltas():
     with ours() as daemon:
 
         def sample():
-            task = daemon.submit(step, profile="sim")
-            took = timed(daemon.finish, task)
+            began = time.perf_counter()
+            task = daemon.run(step, profile="sim")["task_id"]
+            took = time.perf_counter() - began
             stored = "".join(event["summary"] for event in daemon.events(task, "model_output"))
             assert stored.count(step["text"]) == step["count"]
             return took
@@ -56,16 +71,18 @@ def deltas():
 
 def dispatch():
     def through_pueue(pueue):
+        phases = (number / 100 for number in range(31))  # its loop takes 0.3 s
+
         def sample():
             took = timed(lambda: (pueue.add(), pueue.running.read()))
             pueue.wait()
-            time.sleep(0.3 * (time.perf_counter() * 1e6 % 1))  # at any phase of its loop
+            time.sleep(next(phases))
             return took
 
         return typical(sample, 30)
 
-    def through_command(daemon):
-        words = "submit", "--workspace", daemon.workspace("one"), "Do it."
+    def through_command(daemon, workspace):
+        words = "submit", "--workspace", workspace, "Do it."
         began = time.perf_counter()
         with started(COMMAND, *words, env=daemon.environment) as process:
             daemon.running.read()
@@ -76,10 +93,13 @@ def dispatch():
 
     with ours() as daemon:
         socket = typical(lambda: _dispatch(daemon), 30)
-        command = typical(lambda: through_command(daemon), 30)
+        command = typical(lambda: through_command(daemon, daemon.workspace("plain")), 30)
+        repository = daemon.repository("git")
+        observed = typical(lambda: through_command(daemon, repository), 30)
     peer = if_installed(Pueue, through_pueue)
     yield versus("Durable submit to child running, idle daemon", socket, "pueue", peer)
     yield versus("The same, from the command line", command, "pueue", peer)
+    yield versus("The same, from the command line in a git repository", observed, "pueue", peer)
 
 
 def _dispatch(daemon):
@@ -111,7 +131,8 @@ def drain():
         plain = typical(lambda: sample(daemon, folders), 3)
         repositories = [daemon.repository(f"git{n}") for n in range(16)]
         observed = typical(lambda: sample(daemon, repositories), 3)
-    peer = if_installed(Pueue, through_pueue)
+    rates = [if_installed(Pueue, through_pueue) for _ in range(3)]
+    peer = rates[0] and median(rates)
     yield versus("Draining 200 tasks, 8 workers, minimal child", plain, "pueue", peer, rate=True)
     yield versus("The same in git repositories, with evidence", observed, "pueue", peer, rate=True)
 
@@ -122,8 +143,9 @@ def history():
         return timed(daemon.start)
 
     def recovery(daemon):
-        daemon.call("daemon_pause")  # a write, as a busy daemon would have made
         daemon.process.kill()
+        # As a busy daemon's checkpoints do. An untouched file would be spared the check.
+        (daemon.state / "state.sqlite").touch()
         return start_up(daemon)
 
     with ours() as small, ours() as large:
@@ -132,8 +154,7 @@ def history():
         large.fill(100_000, 10_000)
 
         def compare(work, sample, runs):
-            pairs = [(sample(small), sample(large)) for _ in range(runs)]
-            before, after = map(median, zip(*pairs, strict=True))
+            before, after = typical_pair(lambda: (sample(small), sample(large)), runs)
             peer, ratio = f"ourselves with 50: {seconds(before)}", f"{after / before:.2f}× the time"
             return Row(f"{work}, 100,000 stored and 10,000 queued", seconds(after), peer, ratio)
 
@@ -159,10 +180,10 @@ def endings():
 
         def open_gate(task):
             daemon.gate.write()
-            daemon.wait(task)
+            assert daemon.wait(task)["status"] == "completed"
 
         def cancel(task):
-            daemon.call("task_cancel", task_id=task)
+            assert daemon.cancel(task)["status"] == "cancelled"
 
         took = typical(lambda: sample(daemon, repository, "GATE", open_gate), 30)
         yield Row("Turn end to waiter woken, with evidence", seconds(took))
@@ -173,7 +194,7 @@ def endings():
 def idle():
     def figures(pid):
         time.sleep(11)  # Trio keeps a spare thread for ten seconds
-        return f"{resident(pid) / MIB:.0f} MiB, {wakeups_per_second(pid):.0f} wake-ups/s"
+        return f"{resident(pid) / MIB:.0f} MiB, {wakeups(pid, 5)} wake-ups in 5 s"
 
     with ours() as daemon:
         daemon.run(workspace=daemon.repository("git"))
@@ -192,7 +213,9 @@ def crowd():
         for number in range(3_000):
             samples.append(timed(daemon.status, tasks[number % 64]))
             time.sleep(0.002)
-        keepers = [parent_of(daemon.status(task)["worker_pid"]) for task in tasks]
+        workers = [*map(daemon.status, tasks)]
+        assert {worker["status"] for worker in workers} == {"running"}
+        keepers = [parent_of(worker["worker_pid"]) for worker in workers]
         memory = sum(map(resident, [daemon.process.pid, *keepers])) / 64 / MIB
     work = "64 workers streaming 50 deltas/s each"
     yield Row(f"{work}: status p99", seconds(p99(samples)))
@@ -208,7 +231,8 @@ def real_codex():
             rpc.send("initialized", {})
             thread = rpc.call("thread/start", {"cwd": str(workspace)})["thread"]["id"]
             rpc.call("turn/start", {"threadId": thread, "input": [{"type": "text", "text": "Go"}]})
-            next(line for line in rpc.lines if b'"turn/completed"' in line)
+            ended = next(line for line in rpc.lines if b'"turn/completed"' in line)
+            assert json.loads(ended)["params"]["turn"]["status"] == "completed"
 
     def through_us(daemon, workspace):
         assert daemon.run(workspace=workspace)["status"] == "completed"
@@ -218,13 +242,16 @@ def real_codex():
         daemon.call("daemon_reload")
         workspace = daemon.repository("git")
         model.script(*(codex.report() for _ in range(42)))
-        pairs = [
-            (timed(directly, model, workspace), timed(through_us, daemon, workspace))
-            for _ in range(21)
-        ]
-    direct, mine = map(median, zip(*pairs[1:], strict=True))
+        direct, mine = typical_pair(
+            lambda: (timed(directly, model, workspace), timed(through_us, daemon, workspace)), 20
+        )
     overhead = f"{seconds(abs(mine - direct))} {'more' if mine > direct else 'less'}"
-    yield Row("A task on real Codex", seconds(mine), f"Codex alone {seconds(direct)}", overhead)
+    yield Row(
+        "A task on real Codex, with a scripted model",
+        seconds(mine),
+        f"Codex alone {seconds(direct)}",
+        overhead,
+    )
 
 
 ALL = (status, deltas, dispatch, drain, history, endings, idle, crowd, real_codex)

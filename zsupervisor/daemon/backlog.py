@@ -1,11 +1,13 @@
 """Every queued task, and which of them a hold or a dependency keeps back."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from typing import Literal, NamedTuple
 
 from ..store.reads import Reads
 from ..store.records import Entry, Hold
 from .runqueue import RunQueue
+
+_GRAVEST_FIRST = ("doom", "hold", "dependency")
 
 
 class Obstacle(NamedTuple):
@@ -20,12 +22,12 @@ class Backlog:
         self, read: Reads, running: Container[str], on_doomed: Callable[[Entry, str], None]
     ) -> None:
         self.holds: dict[str, Hold] = {}  # by the task that caused each
-        self.obstacles: dict[str, Obstacle] = {}
         self._read = read
         self._running = running
         self._on_doomed = on_doomed
         self._entries: dict[str, Entry] = {}
         self._dependents: dict[str, set[str]] = {}
+        self._obstacles: dict[str, dict[str, Obstacle]] = {}  # by task, then by cause
         self._ready = RunQueue()
 
     def __len__(self) -> int:
@@ -35,18 +37,24 @@ class Backlog:
         """Does a hold or a queued task refer to this one?"""
         return task_id in self.holds or task_id in self._dependents
 
+    def obstacle(self, task_id: str) -> Obstacle | None:
+        """The gravest of those that keep this task back."""
+        obstacles = self._obstacles.get(task_id)
+        return _first(obstacles) if obstacles else None
+
     def is_held(self, task_id: str) -> bool:
-        return task_id in self.obstacles and self.obstacles[task_id].kind == "hold"
+        obstacles = self._obstacles.get(task_id)
+        return _first(obstacles).kind == "hold" if obstacles else False
 
     def add(self, entry: Entry) -> None:
-        obstacle = self._obstacle(entry) if self.holds or entry.after else None
-        if obstacle is None:
+        obstacles = self._find_obstacles(entry) if self.holds or entry.after else None
+        if not obstacles:
             self._ready.add(entry)
-        elif obstacle.kind == "doom":
-            self._on_doomed(entry, obstacle.words)
+        elif (gravest := _first(obstacles)).kind == "doom":
+            self._on_doomed(entry, gravest.words)
             return
         else:
-            self.obstacles[entry.task_id] = obstacle
+            self._obstacles[entry.task_id] = obstacles
         self._entries[entry.task_id] = entry
         for dependency in entry.after:
             self._dependents.setdefault(dependency, set()).add(entry.task_id)
@@ -54,22 +62,28 @@ class Backlog:
     def remove(self, task_id: str) -> None:
         if (entry := self._entries.pop(task_id, None)) is None:
             return
-        if not self.obstacles.pop(task_id, None):
+        if self._obstacles.pop(task_id, None) is None:
             self._ready.remove(entry)
         for dependency in entry.after:
             self._dependents[dependency].remove(task_id)
             if not self._dependents[dependency]:
                 del self._dependents[dependency]
 
-    def take(self, profiles: Iterable[str], is_free: Callable[[str], bool]) -> Entry | None:
+    def take(self, profiles: Iterable[str], busy: Collection[str]) -> Entry | None:
         """Removes and returns the oldest task that can start."""
-        if entry := self._ready.oldest(profiles, is_free):
+        if entry := self._ready.oldest(profiles, busy):
             self.remove(entry.task_id)
         return entry
 
     def reconsider_dependents(self, task_id: str) -> None:
         """Call this when a task has ended or has been continued."""
-        self._reconsider(self._dependents.get(task_id, ()))
+        dependents = self._dependents.get(task_id, set())
+        if dependents and self._dependency(task_id) is None:
+            # Whoever has other obstacles need not look at all its dependencies again.
+            for dependent in dependents:
+                self._obstacles.get(dependent, {}).pop(task_id, None)
+            dependents = {each for each in dependents if not self._obstacles.get(each)}
+        self._reconsider(dependents)
 
     def reload_holds(self) -> None:
         holds = {hold.task_id: hold for hold in self._read.holds()}
@@ -83,21 +97,21 @@ class Backlog:
             self.remove(entry.task_id)
             self.add(entry)
 
-    def _obstacle(self, entry: Entry) -> Obstacle | None:
+    def _find_obstacles(self, entry: Entry) -> dict[str, Obstacle]:
+        """By the task that causes each, gravest first."""
         found = [
-            _held_by(hold)
+            (hold.task_id, _held_by(hold))
             for hold in self.holds.values()
             if hold.profile == entry.profile and entry.ticket <= hold.last_ticket
         ]
-        found += filter(None, map(self._dependency, entry.after))
-        gravest_first = ("doom", "hold", "dependency")
-        return min(found, key=lambda each: gravest_first.index(each.kind), default=None)
+        found += [(each, why) for each in entry.after if (why := self._dependency(each))]
+        return dict(sorted(found, key=lambda pair: _GRAVEST_FIRST.index(pair[1].kind)))
 
     def _dependency(self, task_id: str) -> Obstacle | None:
         if hold := self.holds.get(task_id):
             return _held_by(hold)
         if self.is_held(task_id):
-            return self.obstacles[task_id]
+            return self.obstacle(task_id)
         # The store shows an ending a moment before the scheduler knows of the hold it caused.
         match "running" if task_id in self._running else self._read.status(task_id):
             case "completed":
@@ -111,6 +125,10 @@ class Backlog:
             case "cancelled":
                 return Obstacle("doom", f"{task_id} was cancelled")
         return Obstacle("doom", f"{task_id} was pruned")
+
+
+def _first(obstacles: dict[str, Obstacle]) -> Obstacle:
+    return next(iter(obstacles.values()))
 
 
 def _held_by(hold: Hold) -> Obstacle:

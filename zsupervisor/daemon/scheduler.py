@@ -44,6 +44,7 @@ class Scheduler:
         self._started = False
         self._last_ticket = 0
         self._probing: set[str] = set()
+        self._dooming = trio.CapacityLimiter(100)  # more in one go would stall the loop
 
     async def start(self) -> None:
         """Takes over what the last daemon left. Raises `StorageError`."""
@@ -113,7 +114,7 @@ class Scheduler:
         self._core.store.tell([SCHEDULE_TOPIC])
         if self.paused or self.stopping or not self._started:
             return
-        while entry := self.backlog.take(self._open_profiles(), self._is_free):
+        while entry := self.backlog.take(self._open_profiles(), self._busy_directories()):
             attempt = Attempt(self._core, self._core.store.read.task(entry.task_id))
             self.running[entry.task_id] = attempt
             self._nursery.start_soon(self._supervise, attempt, name=f"attempt {entry.task_id}")
@@ -123,7 +124,7 @@ class Scheduler:
 
     def why_waiting(self, task: Task) -> str:
         config = self._core.config
-        if obstacle := self.backlog.obstacles.get(task.task_id):
+        if obstacle := self.backlog.obstacle(task.task_id):
             return f"{obstacle.kind}: {obstacle.words}"
         if task.task_id in self.running:
             return "starting: it has a worker"
@@ -156,8 +157,8 @@ class Scheduler:
     def _occupant(self, directory: str) -> Task | None:
         return next((t for t in self._occupants() if overlap(t.directory, directory)), None)
 
-    def _is_free(self, directory: str) -> bool:
-        return self._occupant(directory) is None
+    def _busy_directories(self) -> set[str]:
+        return {task.directory for task in self._occupants()}
 
     def _open_profiles(self) -> list[str]:
         config = self._core.config
@@ -207,7 +208,7 @@ class Scheduler:
 
     async def _fail_dependent(self, entry: Entry, cause: str) -> None:
         store = self._core.store
-        async with self._core.locks[entry.task_id]:
+        async with self._dooming, self._core.locks[entry.task_id]:
             task = store.read.find_task(entry.task_id)
             if task and task.attempt.status == "queued" and task.attempt.ticket == entry.ticket:
                 error = AttemptError("dependency_failed", f"Its dependency {cause}")

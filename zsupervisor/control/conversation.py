@@ -145,12 +145,22 @@ class Conversation:
             return
         self._unsent_bytes += len(line)
         try:
-            async with self._sending:
+            await self._take_turn()
+            try:
                 await self._stream.send_all(line)
+            finally:
+                self._sending.release()
         except trio.BrokenResourceError:
             self.hang_up()
         finally:
             self._unsent_bytes -= len(line)
+
+    async def _take_turn(self) -> None:
+        """`acquire` alone would add a turn of the event loop to every answer."""
+        if self._sending.locked():
+            await self._sending.acquire()
+        else:
+            self._sending.acquire_nowait()
 
 
 def busy(cause: str) -> JsonRpcException:

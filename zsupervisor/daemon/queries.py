@@ -30,9 +30,9 @@ class Queries:
         self._scheduler = scheduler
 
     async def status(self, query: p.OneTask) -> Status:
-        task = self._read.task(query.task_id)
+        task, last = self._read.task_and_last_event(query.task_id)
         status = self._status(task)
-        status.observation = self._observation(task)
+        status.observation = self._observation(task, last)
         return status
 
     async def result(self, query: p.OneAttempt) -> TaskResult:
@@ -58,7 +58,7 @@ class Queries:
                     await watch.changes()
                     task, events = self._look_for_events(query)
         page = Page(task.task_id, task.attempt.status, [], query.after_seq, False)
-        page.observation = self._observation(task)
+        page.observation = self._observation(*self._read.task_and_last_event(query.task_id))
         shown = _fitting(events[: query.limit], page, query.max_bytes)
         page.events, page.has_more = shown, len(shown) < len(events)
         if shown:
@@ -124,8 +124,7 @@ class Queries:
         queued = task.attempt.status == "queued"
         return status_of(task, self._scheduler.why_waiting(task) if queued else None)
 
-    def _observation(self, task: Task) -> Observation:
-        last = self._read.last_event(task.task_id)
+    def _observation(self, task: Task, last: Event | None) -> Observation:
         if attempt := self._scheduler.running.get(task.task_id):
             return observe(task, last, attempt.host.pulse(), attempt.is_alive)
         return observe(task, last, None, False)

@@ -32,7 +32,7 @@ class Reads:
     def task(self, task_id: str) -> Task:
         if task := self.find_task(task_id):
             return task
-        raise Refusal("TASK_NOT_FOUND", f"there is no task {task_id}; `zsupervisor list` shows all")
+        raise _not_found(task_id)
 
     def status(self, task_id: str) -> TaskStatus | None:
         rows: list[tuple[TaskStatus]]
@@ -122,9 +122,15 @@ class Reads:
         sql = "SELECT seq, event FROM events WHERE task_id = ? AND seq > ? ORDER BY seq LIMIT ?"
         return self._events(sql, task_id, after_seq, limit)
 
-    def last_event(self, task_id: str) -> Event | None:
-        sql = "SELECT seq, event FROM events WHERE task_id = ? ORDER BY seq DESC LIMIT 1"
-        return next(iter(self._events(sql, task_id)), None)
+    def task_and_last_event(self, task_id: str) -> tuple[Task, Event | None]:
+        """In one statement, as each has to take the database's locks."""
+        for record, seq, event in self._rows(
+            "SELECT record, seq, event FROM tasks LEFT JOIN events ON events.task_id = ?1"
+            " AND seq = (SELECT max(seq) FROM events WHERE task_id = ?1) WHERE tasks.task_id = ?1",
+            task_id,
+        ):
+            return _decode(record, Task), None if seq is None else _numbered(seq, event)
+        raise _not_found(task_id)
 
     def last_event_of_attempt(self, task_id: str, types: Collection[str]) -> Event | None:
         """Every attempt begins with a `queued` event, so the search stops there."""
@@ -152,11 +158,7 @@ class Reads:
         return [_decode(record, Task) for (record,) in self._rows(sql, *values)]
 
     def _events(self, sql: str, *values: object) -> list[Event]:
-        events = []
-        for seq, text in self._rows(sql, *values):
-            events.append(event := _decode(text, Event))
-            event.seq = seq
-        return events
+        return [_numbered(seq, text) for seq, text in self._rows(sql, *values)]
 
     def _value(self, sql: str, *values: object) -> Any:
         rows = self._rows(sql, *values)
@@ -169,6 +171,16 @@ class Reads:
         except sqlite3.Error as error:
             self.met_damage |= is_damage(error)
             raise
+
+
+def _not_found(task_id: str) -> Refusal:
+    return Refusal("TASK_NOT_FOUND", f"there is no task {task_id}; `zsupervisor list` shows all")
+
+
+def _numbered(seq: int, text: str) -> Event:
+    event = _decode(text, Event)
+    event.seq = seq
+    return event
 
 
 def _decode(record: bytes | str, type: type[T]) -> T:

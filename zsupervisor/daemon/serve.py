@@ -5,6 +5,7 @@ import resource
 import signal
 import socket
 import sqlite3
+import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -39,6 +40,7 @@ from .tasks import Tasks
 _DESCRIPTORS = 8192  # 256 workers take about 2,000
 _STATUS_PAUSE_S = 0.2
 _LAST_REPLIES_S = 0.5
+_GIL_TURN_S = 0.001  # the loop waits this long after each system call while a thread computes
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +63,7 @@ async def _claim_and_run(locations: Locations, manager: ServiceManager) -> None:
     start_logging()
     _raise_descriptor_limit()
     tune_memory()
+    sys.setswitchinterval(_GIL_TURN_S)
     with (
         trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
         folders.claimed(),

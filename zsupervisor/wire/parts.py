@@ -11,7 +11,7 @@ from types import UnionType
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import msgspec
-from msgspec import UNSET, Meta, Raw, Struct, ValidationError
+from msgspec import UNSET, Meta, Raw, Struct, ValidationError, field
 from msgspec.json import Decoder
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ def decode(part: Raw | bytes | bytearray, type: type[T]) -> T:
     decoded: T
     if len(part) <= SMALL:
         decoded = _decoder(shape).decode(part)
-    elif _struct_in(shape):
+    elif _struct_in(shape) or _item_of(shape):
         decoded = _fill(_decoder(_outline(shape)).decode(part), shape)
     else:
         decoded = _decode_leaf(Raw(part), shape)
@@ -78,20 +78,31 @@ def _struct_in(shape: Any) -> Any:
     return None
 
 
+def _item_of(shape: Any) -> Any:
+    """The `S` in `list[S]`, if that is a struct or `Raw`."""
+    item = get_args(shape)[0] if get_origin(shape) is list else None
+    return item if item is Raw or _struct_in(item) else None
+
+
 @cache
-def _outline(shape: Any) -> Any:
+def _outline(shape: Any, *, in_list: bool = False) -> Any:
+    """Each pass over 16 MiB takes tens of milliseconds, so the first also splits up the lists."""
+    if _item_of(shape) and not in_list:
+        return _slots()
     if not (struct := _struct_in(shape)):
         return Raw
     fields = [
-        (each.name, _outline(each.type), msgspec.field(default=UNSET, name=each.encode_name))
-        for each in msgspec.structs.fields(struct)
+        (f.name, _outline(f.type, in_list=in_list), field(default=UNSET, name=f.encode_name))
+        for f in msgspec.structs.fields(struct)
     ]
     return msgspec.defstruct("Outline", fields) | None
 
 
-def _fill(outline: object, shape: Any) -> Any:
+def _fill(outline: Any, shape: Any) -> Any:
     if isinstance(outline, Raw):
         return decode(outline, shape)
+    if _item_of(shape):
+        return _fill_list([item for item in msgspec.structs.astuple(outline) if item], shape)
     fields = outline and {
         each.encode_name: _fill(part, each.type)
         for each in msgspec.structs.fields(_struct_in(shape))
@@ -100,32 +111,30 @@ def _fill(outline: object, shape: Any) -> Any:
     return msgspec.convert(fields, shape)
 
 
+def _fill_list(items: list[Raw], shape: Any) -> Any:
+    if (item := _item_of(shape)) is Raw:
+        return items[:ITEM_LIMIT]
+    if len(items) <= ITEM_LIMIT:
+        # Only the fields that we read are weighed: a job may come with all its output.
+        read = msgspec.json.encode([*map(_decoder(_outline(item, in_list=True)).decode, items)])
+        if len(read) <= COLLECTION_BYTES:
+            return _decoder(shape).decode(read)
+    raise ValidationError("a list is too large to read")
+
+
 def _decode_leaf(part: Raw, shape: Any) -> Any:
     if shape is Raw:
         return part
     if memoryview(part)[0] == ord('"'):
         return msgspec.convert("".join(_start_of_text(part)), shape)
-    if shape == list[Raw]:
-        return _first_items(part)[:ITEM_LIMIT]
-    if get_origin(shape) is list and _struct_in(item := get_args(shape)[0]):
-        if len(items := _first_items(part)) <= ITEM_LIMIT:
-            # Only the fields that we read are weighed: a job may come with all its output.
-            read = msgspec.json.encode([*map(_decoder(_outline(item)).decode, items)])
-            if len(read) <= COLLECTION_BYTES:
-                return _decoder(shape).decode(read)
-    elif len(part) <= COLLECTION_BYTES and not is_intricate(part):
+    if len(part) <= COLLECTION_BYTES and not is_intricate(part):
         return _decoder(shape).decode(part)
     raise ValidationError(f"a value of {len(part):,} bytes is too large to read")
 
 
-def _first_items(array: Raw) -> list[Raw]:
-    """Up to one more than `ITEM_LIMIT`."""
-    return [item for item in msgspec.structs.astuple(_decoder(_slots()).decode(array)) if item]
-
-
 @cache
 def _slots() -> type[Struct]:
-    """Unlike a list, this skips the items that it has no room for."""
+    """Unlike a list, this skips the items past its room, which is one over `ITEM_LIMIT`."""
     fields = [(f"item{index}", Raw, None) for index in range(ITEM_LIMIT + 1)]
     return msgspec.defstruct("Slots", fields, array_like=True)
 

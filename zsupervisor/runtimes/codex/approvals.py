@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from ...contract.interactions import RequestKind
 from ...wire.parts import decode
-from ...wire.peer import LeaveUnanswered, RequestId, RpcError
+from ...wire.peer import LeaveUnanswered, RequestId, RpcError, decode_in_turn
 from ..common import COMMAND_LIMIT, remember
 from ..decisions import Decisions
 from ..seam import Action, Answer, Host, Plan, Request
@@ -52,7 +52,7 @@ class Approvals:
         key = _key(id)
         match method:
             case "item/commandExecution/requestApproval":
-                granted = await self._may_run(key, decode(params, type=CommandApproval))
+                granted = await self._may_run(key, await decode_in_turn(params, CommandApproval))
                 return {"decision": _verdict(granted)}
             case "item/fileChange/requestApproval":
                 granted = await self._may_write(key, decode(params, type=PatchApproval))

@@ -43,8 +43,8 @@ class Backlog:
         return _first(obstacles) if obstacles else None
 
     def is_held(self, task_id: str) -> bool:
-        obstacles = self._obstacles.get(task_id)
-        return _first(obstacles).kind == "hold" if obstacles else False
+        obstacle = self.obstacle(task_id)
+        return obstacle is not None and obstacle.kind == "hold"
 
     def add(self, entry: Entry) -> None:
         obstacles = self._find_obstacles(entry) if self.holds or entry.after else None

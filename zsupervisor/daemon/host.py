@@ -60,7 +60,7 @@ class AttemptHost(Host):
         return answer
 
     async def read_log(self, secrets: Sequence[str]) -> list[str]:
-        return await self._log.read_in_turns(secrets)
+        return await self._log.read(secrets)
 
     def pulse(self) -> Pulse:
         kinds = {case.kind for case in self._desk.pending.values()}

@@ -131,7 +131,7 @@ class Witness:
                 self.cleanup = await child.terminate()
                 if test.exit_code is None:
                     tail.add("[stopped before it ended]")
-                test.output_tail = "\n".join(await trio.to_thread.run_sync(tail.read, secrets))
+                test.output_tail = "\n".join(await tail.read(secrets))
 
     async def _note_others(self) -> None:
         with self._store.watch(_ARRIVALS_TOPIC) as arrivals:

@@ -113,7 +113,7 @@ class Worker:
         except _RPC_FAILURES as error:
             problem = await self._describe(error)
         if self.child.returncode is not None:
-            last_lines = self._last_lines.read(self.secrets)
+            last_lines = await self._last_lines.read(self.secrets)
             if precise := self.session.explain_exit([self._first_line or "", *last_lines]):
                 raise precise
             if self.session.peer.has_replied:  # by now it may be quoting a provider

@@ -1,7 +1,7 @@
 """Reading a child's free-form output without letting it grow."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 
@@ -46,13 +46,8 @@ class Tail:
     def add(self, line: str) -> None:
         self._lines.append(line[:EXCERPT_READS])
 
-    def read(self, secrets: Iterable[str] = ()) -> list[str]:
-        """May run in a thread while lines are being added."""
-        known = tuple(secrets)
-        return [excerpt(line, known) for line in tuple(self._lines)]
-
-    async def read_in_turns(self, secrets: Sequence[str]) -> list[str]:
-        """For many lines. A thread would hold the GIL at each step that other tasks take."""
+    async def read(self, secrets: Sequence[str]) -> list[str]:
+        """Yields between lines. A thread would hold the GIL at each step that other tasks take."""
         shown = []
         for line in tuple(self._lines):
             await trio.lowlevel.checkpoint()

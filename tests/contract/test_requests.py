@@ -15,12 +15,16 @@ MIB = 1024 * 1024
 CUT = "…[truncated]"
 
 
+def kept(text):
+    return rules.decode_params(rules.select_params(Raw(text)))
+
+
 def stringify(value):
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def record_of(params):
-    return rules.new_record("1:r", "m", rules.keep_params(Raw(json.dumps(params))), "now")
+    return rules.new_record("1:r", "m", kept(json.dumps(params)), "now")
 
 
 def event_of(**params):
@@ -33,7 +37,7 @@ def event_of(**params):
 def test_size_and_hash_cover_what_json_stringify_writes():
     sent = b'{"input": {"z": "\\u00e9\\/\\u001f", "a": [1e+21, 1e-7, 0.1]}, "turnId": "t"}'
     written = '{"input":{"z":"é/\\u001f","a":[1e+21,1e-7,0.1]}}'.encode()
-    record = rules.new_record("1:r", "m", rules.keep_params(Raw(sent)), "now")
+    record = rules.new_record("1:r", "m", kept(sent), "now")
     assert record.params_bytes == len(written)
     assert record.params_sha256 == hashlib.sha256(written).hexdigest()
     assert rules.fault_in_copy(record, rules.compact(record)) is None
@@ -186,6 +190,8 @@ def test_answers_that_break_a_rule_are_refused(answers):
         ({"command": "x" * 194}, "Bash: " + "x" * 194),
         ({"command": "x" * 195}, "Bash: " + "x" * 193 + "…"),
         ({"command": "x" * 999 + "\nrm b"}, "Bash (2 lines): " + "x" * 183 + "…"),
+        ({"command": "ls" + " " * 30_000 + "; rm b"}, "Bash: ls ; rm b"),
+        ({"command": "ls" + " " * 90_000 + "; rm b"}, "Bash: ls …"),
         ({"command": "ls" + " " * 999 + "; rm b"}, "Bash: ls ; rm b"),
         ({"file_path": "/a"}, "Bash: /a"),
         ({"url": "a\nb"}, r'Bash: {"url":"a\nb"}'),

@@ -1,7 +1,9 @@
 """Children that never stop, each for long enough to show if the daemon keeps what they send."""
 
-from tests.guarantees.bad_child import HOLE
-from tests.guarantees.scenarios import BROKEN, FILLINGS, scenario
+from functools import partial
+
+from tests.guarantees.bad_child import HOLE, encode
+from tests.guarantees.scenarios import BROKEN, FILLINGS, MIB, scenario
 
 WIDE = "x" * 190 + "😀#"
 
@@ -116,3 +118,23 @@ def a_flood_of_withdrawn_requests(child):
     for number in range(150):
         child.send(child.permission(f"r{number}", "x" * 1_000_000))
         child.send(child.withdrawal(f"r{number - 2}"))
+
+
+@scenario("cancelled")
+def large_requests_withdrawn_at_once(child):
+    for number in range(20):
+        asked = child.permission(f"r{number}", "x" * 100_000)
+        child.write(b"%b\n%b\n" % (encode(asked), encode(child.withdrawal(f"r{number}"))))
+    child.send(child.permission("last", "x" * 100_000))
+    child.hang()
+
+
+def as_waiting_requests(filling, size, child):
+    for number in range(6):
+        child.send(child.permission(f"r{number}", HOLE), filling, size)
+
+
+for what, filling in FILLINGS.items():
+    for size in 1, 6:  # the most that is kept, and that is weighed
+        misdeed = partial(as_waiting_requests, filling, size * MIB - 1_000)
+        scenario(name=f"requests of {size} MiB of {what}")(misdeed)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from tests.guarantees import floods  # noqa: F401  (it registers its scenarios)
+from tests.guarantees import floods, replays  # noqa: F401  (they register their scenarios)
 from tests.guarantees.bad_child import HOLE, LIMIT, REPORT, Codex, ZCode, encode
 from tests.guarantees.scenarios import (
     BOTH,
@@ -142,6 +142,28 @@ def an_answer_of_open_braces(child):
     as_answer(child, (b'"', b"{", b'"'), 2_000_000)
 
 
+@scenario(NO_REPORT, runtimes=["zcode"])
+def an_ending_whose_every_field_is_large(child):
+    names = ["inputId", "tokenCount", "toolCallCount", "usage", "error", "response"]
+    ending = child.event("turn.completed", resultType="success", **dict.fromkeys(names, "#"))
+    large = b'"%b"' % (b"\\ud83d" * 450_000)
+    child.write(encode(ending).replace(b'"#"', b"[%b]" % large, 1).replace(b'"#"', large) + b"\n")
+
+
+@scenario(runtimes=["codex"])
+def patches_of_1000_files(child):
+    for number, diff in enumerate(["x" * 900 + "😀", "\1" * 2_500, [[]] * 5_000] * 2):
+        patch = child.patch(f"p{number}", diff)
+        patch["params"]["item"]["changes"] *= 1_000
+        child.send(patch)
+        child.send(child.patch_request(f"r{number}", f"p{number}"))
+
+
+@scenario()
+def a_report_of_tiny_issues(child):
+    as_answer(child, encode(encode(REPORT | {"summary": "{}", "issues": [""] * 600_000}).decode()))
+
+
 @scenario(in_git=True)
 def a_report_of_tiny_claims(child):
     claims = [f"{number:x}" for number in range(150_000)]
@@ -156,7 +178,23 @@ def a_catalog_of_tiny_levels(child):
     child.send(catalog, (b"[", b'{"value":""},', b'{"value":""}]'), MIB)
 
 
+@scenario(UNVERIFIED, starts=False)
+def a_catalog_whose_model_holds_tiny_items(child):
+    catalog = child.catalog(child.serve_until(child.OPEN), [{"skipped": HOLE}])
+    child.send(catalog, FILLINGS["tiny items"])
+
+
 # What is large, and yet honest
+
+
+@scenario(runtimes=["zcode"], starts=False)
+def a_catalog_of_10000_models(child):
+    reply = copy.deepcopy(child.reply(child.serve_until(child.OPEN)))
+    offers = [{"ref": {"providerId": "r", "modelId": f"m{number}"}} for number in range(9_999)]
+    reply["result"]["settings"]["model"]["available"] += offers
+    child.send(reply)
+    child.start()
+    child.finish()
 
 
 @scenario(runtimes=["zcode"], starts=False)
@@ -286,14 +324,6 @@ def a_catalog_without_end(child):
     page = [model | {"defaultReasoningEffort": "low"}] * 1_000
     while True:
         child.send(child.reply(child.serve_until(child.OPEN), data=page, nextCursor="more"))
-
-
-@scenario(BROKEN, runtimes=["zcode"], starts=False)
-def a_replay_of_tiny_events(child):
-    child.start()
-    child.send({"method": "state.updated", "params": {"reason": "prompt_failed"}})
-    call = child.serve_until("session/events")
-    child.send({"id": call["id"], "result": {"events": HOLE}}, (b"[", b"0,", b"0]"))
 
 
 if __name__ == "__main__":

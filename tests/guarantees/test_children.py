@@ -11,6 +11,7 @@ from tests.guarantees.arena import open_arena
 from tests.guarantees.bad_child import LIMIT
 from tests.guarantees.gauges import SOAK
 from tests.guarantees.misdeeds import MIB, SCENARIOS
+from tests.support.processes import wait_until
 
 pytestmark = [pytest.mark.timeout(900)] if SOAK else []
 QUICK = [
@@ -23,6 +24,8 @@ QUICK = [
     "zcode: 16 MiB of wide text as id",
     "zcode: a catalog of 2000 models",
     "zcode: a replay of tiny events",
+    "zcode: a replayed ending and an exit at once",
+    "zcode: an ending whose every field is large",
     "zcode: wrong shapes",
     "zcode: absurd token counts",
     "zcode: 10 MiB of secrets on stderr",
@@ -104,6 +107,23 @@ def test_a_request_of_16_mib_is_denied_as_too_large(arena, play, runtime):
 
 def test_a_long_id_does_not_lose_a_patch(arena, play):
     assert answers(arena, play("codex: a patch whose id carries a signature")) == {"granted": 1}
+
+
+def test_a_live_event_does_not_overtake_a_long_replay(arena, play):
+    task_id = play("zcode: a long replay with a live event behind it")
+    calls = [
+        each["details"]["tool_call_id"] for each in arena.daemon.events(task_id, "tool_status")
+    ]
+    assert calls[:9_999] == [f"c{seq}" for seq in range(1, 10_000)]
+
+
+@pytest.mark.parametrize("runtime", ["zcode", "codex"])
+def test_a_request_that_is_withdrawn_while_it_is_read_does_not_wait(arena, play, runtime):
+    def look(task_id):
+        last = ["1:last" if runtime == "zcode" else "1:rpc-last"]
+        wait_until(lambda: arena.daemon.status(task_id)["pending_requests"] == last)
+
+    play(f"{runtime}: large requests withdrawn at once", look)
 
 
 def test_a_request_that_is_costly_to_decode_is_denied(arena, play):

@@ -12,7 +12,8 @@ from msgspec import Raw, Struct, ValidationError
 from zsupervisor.wire import parts
 from zsupervisor.wire.frames import FRAME_LIMIT, FrameError, FrameSplitter
 from zsupervisor.wire.lines import LINE_LIMIT, drain_lines
-from zsupervisor.wire.parts import CUT_MARK, ITEM_LIMIT, SMALL, TEXT_LIMIT, decode, is_intricate
+from zsupervisor.wire.pace import SMALL
+from zsupervisor.wire.parts import CUT_MARK, ITEM_LIMIT, TEXT_LIMIT, decode, is_intricate
 from zsupervisor.wire.peer import Peer
 
 # Inside a JSON string. Together they make pairs, halves, and things that only look like escapes.
@@ -46,7 +47,7 @@ class Chunks(trio.abc.ReceiveStream):
 
 class Listener(list):
     async def on_notification(self, method, params):
-        self.append(decode(params, str))
+        self.append(await decode(params, str))
 
     def on_stray_line(self, line, error):
         self.append(error.size)
@@ -112,7 +113,7 @@ class Outer(Struct):
 
 def outcome(data):
     try:
-        return decode(data, Outer)
+        return trio.run(decode, data, Outer)
     except ValidationError:
         return None
 

@@ -170,7 +170,7 @@ async def test_the_cause_under_a_general_message_is_logged(rig):
 
 
 def is_quota(error):
-    return classify(Raw(json.dumps(error).encode())).error.code == "zcode_usage_exhausted"
+    return trio.run(classify, Raw(json.dumps(error).encode())).error.code == "zcode_usage_exhausted"
 
 
 def test_quota_needs_an_explicit_marker():

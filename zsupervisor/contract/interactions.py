@@ -24,6 +24,7 @@ ANSWERS_BYTES = 16_000
 # JSON libraries refuse deep nesting (Codex's at 128 levels), and with it the whole page of events.
 SHOWN_DEPTH = 64
 
+_DESCRIBED_CHARS = 32_768  # enough to see past padding, yet quick to escape
 _SHOWN = ("toolName", "reason", "input", "options", "schema", "questions")
 _KeptParams = msgspec.defstruct(
     "_KeptParams",
@@ -60,15 +61,20 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def keep_params(raw: Raw) -> Params:
-    """The keys that are kept of a request's params. Raises `Oversized`."""
+def select_params(raw: Raw) -> bytes:
+    """The keys that are kept of a request's params, still encoded. Raises `Oversized`."""
     fields = msgspec.structs.asdict(msgspec.json.decode(raw, type=_KeptParams))
     text = msgspec.json.format(compact({key: v for key, v in fields.items() if v}), indent=-1)
     # Measured before it is decoded, which could take 30 times its size. An escape of six
     # bytes may shrink to one, and each escape stands within a string.
     if len(text) - 5 * text.count(b"\\u") > PARAMS_BYTES:
         raise Oversized(len(text))
-    params: Params = _decode(text)
+    return text
+
+
+def decode_params(selected: bytes) -> Params:
+    """Raises `Oversized`."""
+    params: Params = _decode(selected)
     nested = params.get("input")
     if "questions" not in params and isinstance(nested, dict) and "questions" in nested:
         params["questions"] = nested["questions"]
@@ -114,7 +120,7 @@ def describe(kind: RequestKind, params: Params) -> str:
     # A shell runs each line. The count comes first, where no cut can take it away.
     if breaks := subject.rstrip("\n").count("\n"):
         tool += f" ({breaks + 1:,} lines)"
-    return headline(printable(f"{tool}: {subject}"), 200)
+    return headline(printable(f"{tool}: {clip(subject, _DESCRIBED_CHARS)}"), 200)
 
 
 def request_event(task_id: str, record: Record, summary: str, file: str) -> Event:

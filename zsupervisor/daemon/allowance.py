@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from msgspec import Raw
 
-from ..contract.interactions import PARAMS_BYTES, Oversized, Params, keep_params
+from ..contract.interactions import PARAMS_BYTES, Oversized, Params, decode_params, select_params
+from ..wire.pace import give_way
 from ..wire.parts import DEPTH_LIMIT, VALUE_LIMIT, is_intricate
 
 WAITING_LIMIT = 64
@@ -20,13 +21,17 @@ class TooIntricate(Oversized):
     LIMIT = f"{VALUE_LIMIT:,} values or {DEPTH_LIMIT} levels"
 
 
-def affordable_params(raw: Raw) -> Params:
-    """As `keep_params`, for params that can be decoded again and again. Raises `Oversized`."""
+async def affordable_params(raw: Raw) -> Params:
+    """What is kept of `raw`, if it is cheap to decode again and again. Raises `Oversized`."""
     if len(raw) > _RAW_BYTES:
         raise Oversized(len(raw))
+    await give_way(len(raw))
     if is_intricate(raw):
         raise TooIntricate(len(raw))
-    return keep_params(raw)
+    await give_way(len(raw))
+    selected = select_params(raw)
+    await give_way(len(selected))
+    return decode_params(selected)
 
 
 class Allowance:

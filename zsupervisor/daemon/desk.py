@@ -20,6 +20,7 @@ from ..runtimes.seam import Answer, Request
 from ..store.records import Task
 from ..store.store import StorageError
 from ..store.writes import Write, save_interaction, save_task
+from ..wire.pace import give_way
 from .allowance import Allowance, TooIntricate, affordable_params
 from .core import Core
 from .folders import write_private
@@ -90,7 +91,7 @@ class Desk:
         request_id = f"{self._task.attempt.number}:{key}"
         names = {"request_id": request_id, "method": request.method}
         try:
-            case = self._new_case(request_id, request)
+            case = await self._new_case(request_id, request)
         except rules.Oversized as oversized:
             limit = TooIntricate.LIMIT if isinstance(oversized, TooIntricate) else _BYTES_LIMIT
             advice = f"The request is over {limit}; split the input."
@@ -166,8 +167,8 @@ class Desk:
         for case in self._cases.values():
             self._settle(case, _ENDED)
 
-    def _new_case(self, request_id: str, request: Request) -> Case:
-        params = affordable_params(request.params)
+    async def _new_case(self, request_id: str, request: Request) -> Case:
+        params = await affordable_params(request.params)
         record = rules.new_record(request_id, request.method, params, now())
         file = self._core.folders_of(self._task).requests / f"{_short_name(request_id)}.json"
         text, record.params = rules.compact(record), None
@@ -224,6 +225,7 @@ class Desk:
         try:
             await self._export(case, case.text)
             async with case.deciding:
+                await give_way(len(case.text))
                 row = self._journal.row(self._request_event(case))
                 self.pending[request_id] = case
                 stored, case.text = save_interaction(task_id, request_id, case.text), b""

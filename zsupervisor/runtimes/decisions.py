@@ -3,6 +3,7 @@
 import trio
 
 from ..wire.peer import LeaveUnanswered
+from .common import remember
 from .seam import Answer, Host, Request
 
 # ZCode repeats a request every 10 s for as long as a person takes, and a reply to any one copy
@@ -18,9 +19,14 @@ class Decisions:
         self.closed = False
         self._host = host
         self._waiting: dict[trio.CancelScope, Request] = {}
+        # Was a request withdrawn while it was still being read? By hash, as keys can be long.
+        self._overtaken: dict[int, bool] = {}
 
     async def ask(self, request: Request) -> Answer:
         """Raises `LeaveUnanswered` if the request is withdrawn, or enough copies of it wait."""
+        if self._overtaken.get(hash(request.key)):
+            raise LeaveUnanswered
+        remember(self._overtaken, hash(request.key), False)
         copies = [*self._waiting.values()].count(request)
         if not self.closed and copies < _COPIES_HELD and copies * len(request.params) < _BYTES_HELD:
             with trio.CancelScope() as scope:
@@ -33,6 +39,8 @@ class Decisions:
 
     def withdraw(self, key: str | None = None) -> None:
         """Stops waiting for one decision, or for all."""
+        if key is not None and hash(key) not in self._overtaken:
+            remember(self._overtaken, hash(key), True)
         for scope, request in self._waiting.items():
             if key in (None, request.key):
                 scope.cancel()

@@ -87,7 +87,7 @@ async def decode_large_frame(frame: bytes | bytearray, shape: type[T]) -> T:
             mended[done : done + len(stretch)] = stretch
             done += len(stretch)
             await trio.lowlevel.checkpoint()
-        return decode(mended, shape)
+        return await decode(mended, shape)
     except msgspec.ValidationError:
         raise
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

@@ -14,12 +14,14 @@ import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, ValidationError, field
 from msgspec.json import Decoder
 
+from .pace import SMALL, give_way
+
 T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
 # For what is kept, added up or passed on.
 Name = Annotated[str, Meta(max_length=1024)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 
-SMALL = 64 * 1024  # cheap to decode, whatever it holds
 TEXT_LIMIT = 2_000_000
 CONTROL_LIMIT = 200_000  # each takes six bytes wherever the text is stored or sent
 CUT_MARK = "…[truncated]"
@@ -34,29 +36,45 @@ _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _STEPS)
 _decoder = cache(Decoder)
 
 
-def decode(part: Raw | bytes | bytearray, type: type[T]) -> T:
+async def decode(part: Raw | bytes | bytearray, type: type[T]) -> T:
     """As `msgspec.json.decode`, but a string over the limits on text is cut, and marked.
 
     A `list[Raw]` is cut too, after `ITEM_LIMIT` items. Any other list or map over its limit is a
     `ValidationError`. What `type` skips or keeps raw has no limit.
+
+    Other tasks run before and after each pass over a large part. A small one is no checkpoint.
     """
     shape: Any = type
     decoded: T
     if len(part) <= SMALL:
         decoded = _decoder(shape).decode(part)
-    elif _struct_in(shape) or _item_of(shape):
-        decoded = _fill(_decoder(_outline(shape)).decode(part), shape)
+        return decoded
+    outline = _decoder(_outline(shape))
+    await give_way(len(part))
+    if _struct_in(shape) or _item_of(shape):
+        decoded = await _fill(outline.decode(part), shape)
     else:
         decoded = _decode_leaf(Raw(part), shape)
+    await give_way(len(part))  # for what the caller does with it
     return decoded
 
 
-def lenient(part: Raw, shape: type[T]) -> T | None:
+async def lenient(part: Raw, shape: type[T]) -> T | None:
     """For a part whose being malformed must not lose the message around it."""
     try:
-        return decode(part, shape)
+        return await decode(part, shape)
     except (msgspec.DecodeError, RecursionError):
         return None
+
+
+async def salvage(part: Raw, shape: type[S]) -> S:
+    """As `lenient` for each field of a flat struct: one that is odd or null keeps its default."""
+    outline = await lenient(part, _outline(shape))
+    fields = {}
+    for each in msgspec.structs.fields(shape):
+        if (raw := getattr(outline, each.name, UNSET)) is not UNSET:
+            fields[each.name] = await lenient(raw, each.type)
+    return shape(**{name: value for name, value in fields.items() if value is not None})
 
 
 def is_intricate(part: Raw) -> bool:
@@ -98,26 +116,28 @@ def _outline(shape: Any, *, in_list: bool = False) -> Any:
     return msgspec.defstruct("Outline", fields) | None
 
 
-def _fill(outline: Any, shape: Any) -> Any:
+async def _fill(outline: Any, shape: Any) -> Any:
     if isinstance(outline, Raw):
-        return decode(outline, shape)
+        return await decode(outline, shape)
     if _item_of(shape):
-        return _fill_list([item for item in msgspec.structs.astuple(outline) if item], shape)
+        return await _fill_list([item for item in msgspec.structs.astuple(outline) if item], shape)
     fields = outline and {
-        each.encode_name: _fill(part, each.type)
+        each.encode_name: await _fill(part, each.type)
         for each in msgspec.structs.fields(_struct_in(shape))
         if (part := getattr(outline, each.name)) is not UNSET
     }
     return msgspec.convert(fields, shape)
 
 
-def _fill_list(items: list[Raw], shape: Any) -> Any:
+async def _fill_list(items: list[Raw], shape: Any) -> Any:
     if (item := _item_of(shape)) is Raw:
         return items[:ITEM_LIMIT]
     if len(items) <= ITEM_LIMIT:
+        await give_way(sum(map(len, items)))
         # Only the fields that we read are weighed: a job may come with all its output.
         read = msgspec.json.encode([*map(_decoder(_outline(item, in_list=True)).decode, items)])
         if len(read) <= COLLECTION_BYTES:
+            await give_way(len(read))
             return _decoder(shape).decode(read)
     raise ValidationError("a list is too large to read")
 

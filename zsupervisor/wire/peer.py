@@ -2,8 +2,8 @@
 
 import json
 import logging
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Protocol, TypeVar
@@ -12,8 +12,9 @@ import msgspec
 import trio
 from msgspec import Raw, Struct
 
-from .frames import FRAME_LIMIT, FrameError, FrameSplitter, decode_frame, decode_large_frame
-from .parts import SMALL, Name, decode
+from .frames import FrameError, FrameSplitter, decode_frame, decode_large_frame
+from .pace import SMALL
+from .parts import Name, decode
 
 T = TypeVar("T")
 RequestId = int | str
@@ -22,7 +23,6 @@ OPEN_REQUEST_LIMIT = 1024
 OPEN_REQUEST_BYTES = 16 * 1024 * 1024
 
 _FRAMES_A_TURN = 128  # of the event loop: a few milliseconds' work at most
-_PAUSE_S = 0.01  # for a frame of the largest size
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class LeaveUnanswered(Exception):
 
 class Handler(Protocol):
     async def on_notification(self, method: str, params: Raw) -> None:
-        """Called in wire order, and holds up later frames: it may await only `decode_in_turn`.
+        """Called in wire order, and holds up later frames: it may await only their decoding.
 
         Params of the wrong shape may simply raise, which drops them.
         """
@@ -122,23 +122,24 @@ class Peer:
         No later frame is handled until the caller next awaits, so it can act on the reply
         before the notifications that follow it.
         """
+        async with self.calling(method, params, result) as reply:
+            return reply
+
+    @asynccontextmanager
+    async def calling(self, method: str, params: object, result: type[T]) -> AsyncIterator[T]:
+        """As `call`, but the frames that follow the reply wait until the block has ended."""
         id = next(self._ids)
         call = self._calls[id] = _Call()
         try:
             await self._post({"id": id, "method": method, "params": params})
             await call.settled.wait()
+            if call.reply is None:
+                raise self._lost()
+            self.has_replied = True
+            yield await _result_of(method, call.reply, result)
         finally:
             del self._calls[id]
             call.collected.set()
-        if call.reply is None:
-            raise self._lost()
-        self.has_replied = True
-        if error := call.reply.error:
-            raise RpcError(error.code, error.message)
-        try:
-            return decode(call.reply.result, result)
-        except (msgspec.DecodeError, RecursionError) as problem:
-            raise MalformedReply(f"{method}: {problem}") from None
 
     async def notify(self, method: str, params: object) -> None:
         await self._post({"method": method, "params": params})
@@ -199,7 +200,6 @@ class Peer:
                 else:
                     self.met_large_frame = True
                     message = await decode_large_frame(frame, _Envelope)
-                    await _pause_after(size)
             except (FrameError, msgspec.ValidationError):
                 handler.on_stray_line(frame, FrameError("invalid_frame", size))
                 continue
@@ -217,8 +217,6 @@ class Peer:
             else:
                 # Written by the reader, so a child that floods without reading stalls only itself.
                 await self._reply(message.id, RpcError(-32000, "Too many open requests"))
-            if size > SMALL:
-                await _pause_after(size)
 
     async def _settle(self, reply: _Envelope) -> None:
         call = None if reply.id is None else self._calls.get(reply.id)
@@ -263,14 +261,10 @@ class Peer:
             logger.debug("a reply came too late for its child")
 
 
-async def decode_in_turn(part: Raw, shape: type[T]) -> T:
-    """For a part that will be read again: after a large one, other tasks run in between."""
-    decoded = decode(part, shape)
-    if len(part) > SMALL:
-        await _pause_after(len(part))
-    return decoded
-
-
-async def _pause_after(size: int) -> None:
-    """Lets the calls that a large frame held up finish, which takes several turns of the loop."""
-    await trio.sleep(_PAUSE_S * size / FRAME_LIMIT)
+async def _result_of(method: str, reply: _Envelope, shape: type[T]) -> T:
+    if error := reply.error:
+        raise RpcError(error.code, error.message)
+    try:
+        return await decode(reply.result, shape)
+    except (msgspec.DecodeError, RecursionError) as problem:
+        raise MalformedReply(f"{method}: {problem}") from None

@@ -11,8 +11,8 @@ from msgspec import Raw
 
 from ...contract.interactions import RequestKind
 from ...wire.parts import decode
-from ...wire.peer import LeaveUnanswered, RequestId, RpcError, decode_in_turn
-from ..common import COMMAND_LIMIT, remember
+from ...wire.peer import RequestId, RpcError
+from ..common import COMMAND_LIMIT
 from ..decisions import Decisions
 from ..seam import Action, Answer, Host, Plan, Request
 from .install import codex_home
@@ -37,11 +37,8 @@ class Approvals:
         self._thread_id = thread_id
         self._patches = patches
         self._decisions = Decisions(host)
-        # Remembered, because a withdrawal can be handled before its request's task has started.
-        self._withdrawn: dict[str, None] = {}
 
     def withdraw(self, id: RequestId) -> None:
-        remember(self._withdrawn, _key(id), None)
         self._decisions.withdraw(_key(id))
 
     def close(self) -> None:
@@ -52,16 +49,16 @@ class Approvals:
         key = _key(id)
         match method:
             case "item/commandExecution/requestApproval":
-                granted = await self._may_run(key, await decode_in_turn(params, CommandApproval))
+                granted = await self._may_run(key, await decode(params, CommandApproval))
                 return {"decision": _verdict(granted)}
             case "item/fileChange/requestApproval":
-                granted = await self._may_write(key, decode(params, type=PatchApproval))
+                granted = await self._may_write(key, await decode(params, PatchApproval))
                 return {"decision": _verdict(granted)}
             case "mcpServer/elicitation/request":
-                granted = await self._may_call(key, decode(params, type=Elicitation))
+                granted = await self._may_call(key, await decode(params, Elicitation))
                 return {"action": _verdict(granted)}
             case "item/tool/requestUserInput":
-                return {"answers": await self._answers(key, decode(params, type=Questions))}
+                return {"answers": await self._answers(key, await decode(params, Questions))}
         self._host.note(f"refused the request {method}")
         raise RpcError(-32601, "zsupervisor does not answer this request")
 
@@ -85,7 +82,7 @@ class Approvals:
         )
 
     async def _may_write(self, key: str, asked: PatchApproval) -> bool:
-        changes = self._patches.take(asked.item_id)
+        changes = await self._patches.take(asked.item_id)
         if not changes:
             self._host.note("declined a patch that Codex had not announced, or too large to keep")
             return False
@@ -108,7 +105,7 @@ class Approvals:
                 file_path=paths[0] if len(paths) == 1 else None,
                 file_paths=paths,
                 grant_root=asked.grant_root,
-                diff=whole_diff(changes),
+                diff=await whole_diff(changes),
             ),
         )
 
@@ -172,8 +169,6 @@ class Approvals:
         /,
         **params: object,
     ) -> Answer:
-        if key in self._withdrawn:
-            raise LeaveUnanswered
         name = "requestPermission" if kind == "permission" else "requestUserInput"
         encoded = Raw(msgspec.json.encode(_present(sessionId=thread_id, **params)))
         foreign = thread_id != self._thread_id

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import msgspec
 from msgspec import Raw
 
 from ...contract.interactions import PARAMS_BYTES, sha256
+from ...wire.pace import give_way
 from ...wire.parts import decode
 from .messages import Change
 
@@ -29,9 +31,11 @@ class Patches:
                 self._drop(next(iter(self._sizes)))
             self._changes[key] = [change.copy() for change in changes]  # frees their frame
 
-    def take(self, item_id: str) -> list[Change]:
+    async def take(self, item_id: str) -> list[Change]:
         """Each serves one request. Raises `DecodeError`."""
-        return [decode(change, Change) for change in self._drop(_key(item_id))]
+        changes = self._drop(_key(item_id))
+        await give_way(sum(map(len, changes)))
+        return [await decode(change, Change) for change in changes]
 
     def forget(self, item_id: str) -> None:
         self._drop(_key(item_id))
@@ -46,8 +50,10 @@ def _key(item_id: str) -> str:
     return sha256(item_id.encode())
 
 
-def whole_diff(changes: Sequence[Change]) -> str | list[Raw]:
-    """One text, or the undecoded pieces if it is too large to be put to anyone."""
-    if sum(len(change.diff) for change in changes) > PARAMS_BYTES:
+async def whole_diff(changes: Sequence[Change]) -> Raw | list[Raw]:
+    """One text, or the pieces if it is too large to be put to anyone. Raises `DecodeError`."""
+    await give_way(size := sum(len(change.diff) for change in changes))
+    if size > PARAMS_BYTES:
         return [change.diff for change in changes]
-    return "\n".join(f"{c.kind.type} {c.path}\n{decode(c.diff, str)}" for c in changes)
+    diffs = (f"{c.kind.type} {c.path}\n{msgspec.json.decode(c.diff, type=str)}" for c in changes)
+    return Raw(msgspec.json.encode("\n".join(diffs)))  # a string can take four times as much

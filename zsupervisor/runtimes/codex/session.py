@@ -111,7 +111,7 @@ class CodexSession(Session):
         if self._thread_id is None:
             return
         if method == "serverRequest/resolved":
-            self._approvals.withdraw(decode(params, type=Resolved).request_id)
+            self._approvals.withdraw((await decode(params, Resolved)).request_id)
             return
         await self._turn.on_notification(method, params)
         if self._turn.outcome:

@@ -7,7 +7,6 @@ from msgspec import Raw
 from ...contract.errors import AttemptError
 from ...contract.text import clip
 from ...wire.parts import decode, lenient
-from ...wire.peer import decode_in_turn
 from ..common import (
     CAPTURE_LIMIT,
     NAME_LIMIT,
@@ -77,34 +76,34 @@ class TurnTracker:
 
     async def on_notification(self, method: str, params: Raw) -> None:
         if method == "item/agentMessage/delta":  # nearly all the traffic, so decoded only once
-            delta = decode(params, Delta)
+            delta = await decode(params, Delta)
             if self.outcome is None and delta.thread_id == self._ready.session_id:
                 self._say(delta.item_id, delta.delta)
             return
         if method in ("item/started", "item/completed"):  # decoded once too: these can be large
-            about = decode(params, AboutItem)
+            about = await decode(params, AboutItem)
             if self.outcome is None and about.thread_id == self._ready.session_id:
                 if method == "item/started":
                     self._on_item_started(about.item)
                 else:
                     self._on_item_completed(about.item)
             return
-        thread_id = (await decode_in_turn(params, InThread)).thread_id
+        thread_id = (await decode(params, InThread)).thread_id
         if self.outcome or thread_id != self._ready.session_id:
             return
         match method:
             case "turn/started":
-                self.bind(decode(params, type=AboutTurn).turn.id)
+                self.bind((await decode(params, AboutTurn)).turn.id)
                 self._host.emit("turn_started", "The turn has started", turn_id=self._public_id)
             case "thread/tokenUsage/updated":
-                self._on_usage(decode(params, type=UsageUpdate))
-            case "error" if (notice := decode(params, type=ErrorNotice)).will_retry:
+                self._on_usage(await decode(params, UsageUpdate))
+            case "error" if (notice := await decode(params, ErrorNotice)).will_retry:
                 self._host.note(f"retrying after {_describe(notice.error)}")
             case "model/rerouted":
-                self._on_rerouted(decode(params, type=Rerouted))
-            case "turn/completed" if (turn := decode(params, type=AboutTurn).turn).id == self._id:
-                self.running_id = None
-                self._on_end(turn)
+                self._on_rerouted(await decode(params, Rerouted))
+            case "turn/completed":
+                if (turn := (await decode(params, AboutTurn)).turn).id == self._id:
+                    self._on_end(turn, await lenient(readable_error(turn.error), TurnError))
 
     @property
     def _public_id(self) -> str | None:
@@ -157,9 +156,9 @@ class TurnTracker:
             " stopped; see `zsupervisor logs`",
         )
 
-    def _on_end(self, turn: TurnState) -> None:
+    def _on_end(self, turn: TurnState, error: TurnError | None) -> None:
+        self.running_id = None
         if turn.status == "failed":
-            error = lenient(readable_error(turn.error), TurnError)
             self._on_failure(error or TurnError("no cause was given"))
             return
         self._host.emit(

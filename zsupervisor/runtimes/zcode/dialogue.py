@@ -12,7 +12,8 @@ from ...contract.models import CatalogModel
 from ...contract.task import Model
 from ...wire.frames import FrameError
 from ...wire.lines import LINE_LIMIT
-from ...wire.parts import SMALL, decode, lenient
+from ...wire.pace import SMALL
+from ...wire.parts import decode, lenient, salvage
 from ...wire.peer import Peer, RequestId, RpcError
 from ..seam import Host, Plan, Ready
 from . import selection
@@ -133,7 +134,7 @@ class Dialogue(ZCodeSession):
         """The session's status and model."""
         params = {"sessionId": self._id, "messageLimit": 1}  # the history may outgrow a frame
         reading = await self.peer.call("session/read", params, Reading)
-        return reading.session.status, _model(reading)
+        return reading.session.status, await _model(reading)
 
     async def compact(self) -> None:
         await self.peer.call("session/compact", {"sessionId": self._id}, Raw)
@@ -147,7 +148,7 @@ class Dialogue(ZCodeSession):
 
     async def on_notification(self, method: str, params: Raw) -> None:
         if method == "state.updated":
-            change = decode(params, type=StateChange)
+            change = await decode(params, StateChange)
             self._console.state_changed(change.patch.status, change.reason)
             if change.patch.status != "running":
                 self._maybe_idle.set()
@@ -159,11 +160,11 @@ class Dialogue(ZCodeSession):
             self._console.declined_verification()
         elif method not in _CHATTER:
             unread = () if len(params) <= SMALL else ("…",)
-            self._console.notified(method, lenient(params, dict[str, Raw]) or unread)
+            self._console.notified(method, await lenient(params, dict[str, Raw]) or unread)
 
     async def on_request(self, id: RequestId, method: str, params: Raw) -> object:
         if method == "session/requestRuntimePreferences":
-            wanted = lenient(params, PreferencesWanted)
+            wanted = await lenient(params, PreferencesWanted)
             self._console.answered_preferences(wanted.scope if wanted else None)
             return _PREFERENCES
         if method == _HEADERS:
@@ -184,23 +185,24 @@ class Dialogue(ZCodeSession):
         super()._on_opened(snapshot)
         self._console.created(snapshot.session.session_id)
 
-    def _on_event(self, event: Event) -> None:
+    async def _on_event(self, event: Event) -> None:
         if event.type == "model.streaming":
-            streamed = decode(event.payload, type=Streamed)
+            streamed = await decode(event.payload, Streamed)
             if streamed.kind == "text_delta" and streamed.delta:
                 self._streamed = True
                 self._console.say(streamed.delta)
             elif streamed.kind == "tool_call":
                 self._console.said_all()
         elif event.type in ("turn.completed", "turn.failed"):
-            ended = lenient(event.payload, Ended) or Ended()
+            ended = await salvage(event.payload, Ended)
             if not self._streamed:
-                self._console.say(lenient(ended.response, str) or "")
+                self._console.say(ended.response)
             self._console.said_all()
             if event.type == "turn.failed":
-                self._console.turn_failed(classify(ended.error).diagnosis or "no cause was given")
-            elif (result := lenient(ended.result_type, str)) not in ("success", "cancelled"):
-                self._console.turn_failed(result or "it ended without saying how")
+                failure = await classify(ended.error)
+                self._console.turn_failed(failure.diagnosis or "no cause was given")
+            elif ended.result_type not in ("success", "cancelled"):
+                self._console.turn_failed(ended.result_type or "it ended without saying how")
             self._streamed = False
             self._maybe_idle.set()
 
@@ -216,9 +218,9 @@ class _ConsoleOpening(Opening):
 
     async def _read_back(self, session: dict[str, str]) -> Snapshot:
         reading = await self._call("session/read", session, Reading)
-        self._host.read_back(_model(reading))
+        self._host.read_back(await _model(reading))
         settings = reading.settings
-        settings.model.current = reading.selection
+        settings.model.current = await reading.selection()
         settings.mode.current = settings.mode.current or "plan"  # only a looser mode is a mismatch
         return Snapshot(SessionInfo(reading.session.session_id or session["sessionId"]), settings)
 
@@ -256,5 +258,5 @@ class _SettingsOpening(_ConsoleOpening):
         return self._plan.model_source != "zcode_default"
 
 
-def _model(reading: Reading) -> Model | None:
-    return reading.selection.as_model() if reading.selection else None
+async def _model(reading: Reading) -> Model | None:
+    return chosen.as_model() if (chosen := await reading.selection()) else None

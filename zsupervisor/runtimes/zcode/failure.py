@@ -3,7 +3,7 @@
 from msgspec import Raw, Struct
 
 from ...contract.errors import AttemptError
-from ...wire.parts import lenient
+from ...wire.parts import lenient, salvage
 from ..common import QUOTA_MESSAGE, says_quota_is_gone
 from .messages import Attribution, TurnError
 
@@ -17,13 +17,14 @@ class Failure(Struct, frozen=True):
     diagnosis: str = ""  # private
 
 
-def classify(raw: Raw, withheld: str | None = None) -> Failure:
+async def classify(raw: Raw, withheld: str | None = None) -> Failure:
     """`raw` may be an object, a string or anything else.
 
     `withheld` is why we refused the model its key, if we did: ZCode's error need not show that.
     """
-    error = lenient(raw, TurnError) or TurnError(message=raw)
-    source = lenient(error.attribution, Attribution) or Attribution()
+    error = await salvage(raw, TurnError)
+    error.message = error.message or await lenient(raw, str) or await lenient(raw, int) or ""
+    source = await salvage(error.attribution, Attribution)
     provider_code, status, reason = map(
         _text, (source.provider_error_code, source.status_code, source.reason)
     )
@@ -49,5 +50,5 @@ def classify(raw: Raw, withheld: str | None = None) -> Failure:
     return Failure(public, key_rejected, diagnosis)
 
 
-def _text(raw: Raw) -> str:
-    return lenient(raw, str) or str(lenient(raw, int) or "")
+def _text(value: str | int) -> str:
+    return str(value or "")

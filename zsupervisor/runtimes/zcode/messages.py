@@ -142,9 +142,8 @@ class Reading(Message):
     session: _Described = field(default_factory=_Described)
     settings: Settings = field(default_factory=Settings)
 
-    @property
-    def selection(self) -> Selection | None:
-        return self.settings.model.current or lenient(self.session.model, Selection)
+    async def selection(self) -> Selection | None:
+        return self.settings.model.current or await lenient(self.session.model, Selection)
 
 
 class Pushed(Message):
@@ -215,29 +214,29 @@ class Started(Message):
 
 
 class Ended(Message):
-    """`turn.completed` and `turn.failed`. No odd field may keep a turn from ending."""
+    """`turn.completed` and `turn.failed`. Salvage it: no odd field may keep a turn from ending."""
 
-    input_id: Raw = _NULL
-    result_type: Raw = _NULL
-    response: Raw = _NULL
-    token_count: Raw = _NULL
-    tool_call_count: Raw = _NULL
+    input_id: str | None = None
+    result_type: str | None = None
+    response: str = ""
+    token_count: Count | None = None
+    tool_call_count: Count | None = None
     usage: Raw = _NULL
     error: Raw = _NULL
-    background_subagent_result_consumed: Raw = _NULL
+    background_subagent_result_consumed: bool = False
 
 
 class Attribution(Message):
-    provider_error_code: Raw = _NULL
-    status_code: Raw = _NULL
-    reason: Raw = _NULL
+    provider_error_code: str | int = ""
+    status_code: str | int = ""
+    reason: str | int = ""
 
 
 class TurnError(Message):
-    type: Raw = _NULL
-    code: Raw = _NULL
-    message: Raw = _NULL
-    underlying_error_message: Raw = _NULL  # the cause, where `message` only names its class
+    type: str | int = ""
+    code: str | int = ""
+    message: str | int = ""
+    underlying_error_message: str | int = ""  # the cause, where `message` only names its class
     attribution: Raw = _NULL
 
 

@@ -56,10 +56,10 @@ class Requests:
         if method in _FIXED_ANSWERS:
             return _FIXED_ANSWERS[method]
         if method in (_PERMISSION, _USER_INPUT):
-            request = self._read(id, method, params)
+            request = await self._read(id, method, params)
             return self._reply(request.kind, await self.decisions.ask(request))
         if method == "interaction/requestProviderRuntimeHeaders":
-            return self._headers(decode(params, type=HeadersWanted))
+            return self._headers(await decode(params, HeadersWanted))
         if method.startswith("interaction/browser") and len(params) > PARAMS_BYTES:
             raise RpcError(-32602, f"A browser request may take {PARAMS_BYTES:,} bytes at most")
         if method == "interaction/browserList":
@@ -69,14 +69,14 @@ class Requests:
         self._host.note(f"refused the request {clip(method, NAME_LIMIT)}")
         raise RpcError(-32601, "zsupervisor does not answer this request")
 
-    def _read(self, id: RequestId, method: str, params: Raw) -> Request:
-        asked = decode(params, type=Asked)
+    async def _read(self, id: RequestId, method: str, params: Raw) -> Request:
+        asked = await decode(params, Asked)
         kind: RequestKind = "permission"
         if method == _USER_INPUT:
-            schema = lenient(asked.schema, Schema) or Schema()
+            schema = await lenient(asked.schema, Schema) or Schema()
             kind = "plan" if schema.interaction == "plan_approval" else "question"
         foreign = asked.session_id not in (None, self._binding().session_id)
-        action = _action(asked) if kind == "permission" and not foreign else None
+        action = await _action(asked) if kind == "permission" and not foreign else None
         return Request(str(asked.request_id or f"rpc-{id}"), method, kind, params, action, foreign)
 
     def _headers(self, wanted: HeadersWanted) -> object:
@@ -109,15 +109,16 @@ class Requests:
         return {"action": "decline"} | ({"reason": answer.reason} if answer.reason else {})
 
 
-def _action(asked: Asked) -> Action | None:
+async def _action(asked: Asked) -> Action | None:
     """None unless a command or a path tells all that the call would do."""
-    given = lenient(asked.input, ToolInput) if len(asked.input) <= PARAMS_BYTES else None
+    given = await lenient(asked.input, ToolInput) if len(asked.input) <= PARAMS_BYTES else None
     if not (asked.tool_name and given) or len(given.command or given.file_path) > COMMAND_LIMIT:
         return None
     if given.command:
-        command, keys = lenient(given.command, str), lenient(asked.input, dict[str, Raw])
+        command = await lenient(given.command, str)
+        keys = await lenient(asked.input, dict[str, Raw])
         plain = command and keys and keys.keys() <= _PLAIN_COMMAND_KEYS
         return Action(asked.tool_name, command=command) if plain else None
-    path = lenient(given.file_path, str)
+    path = await lenient(given.file_path, str)
     # A relative path starts from wherever the agent's shell has gone.
     return Action(asked.tool_name, paths=(path,)) if path and os.path.isabs(path) else None

@@ -81,7 +81,7 @@ class ZCodeSession(Session):
                 await self._follow(turn, feed)
         finally:
             self._requests.decisions.withdraw()
-        feed.deliver = lambda event: None
+        feed.deliver = None
         return turn.outcome
 
     def ended_turn(self) -> Turn | None:
@@ -99,7 +99,7 @@ class ZCodeSession(Session):
 
         async def ask(method: str, params: object) -> None:
             try:
-                receipt = lenient(await self.peer.call(method, params, Raw), Pushed)
+                receipt = await lenient(await self.peer.call(method, params, Raw), Pushed)
             except RpcError as error:
                 errors[method] = error
             except PeerLost:
@@ -136,7 +136,7 @@ class ZCodeSession(Session):
             if self._feed:
                 await self._feed.on_live(params)
         elif method == "state.updated" and self._turn:
-            change = decode(params, type=StateChange)
+            change = await decode(params, StateChange)
             if change.session_id in (None, self._id):
                 self._turn.on_state(change.reason)
                 if change.patch.status in _STATES:
@@ -204,7 +204,7 @@ class ZCodeSession(Session):
             if turn.running:
                 await feed.replay()
                 if turn.prompt_failed and not turn.failure:
-                    turn.fail(Raw(b"null"))
+                    turn.fail(await turn.diagnose(Raw(b"null")))
             if turn.used_tools and not (turn.running or turn.failure):
                 await self._look_for_subagents(subagents)
             if turn.failure or not (turn.running or subagents.pending):

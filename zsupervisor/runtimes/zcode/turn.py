@@ -10,7 +10,7 @@ from msgspec import Raw
 from ...contract.errors import AttemptError
 from ...contract.text import clip
 from ...contract.usage import public_usage
-from ...wire.parts import Count, decode, lenient
+from ...wire.parts import decode, lenient, salvage
 from ..common import (
     CAPTURE_LIMIT,
     NAME_LIMIT,
@@ -103,28 +103,34 @@ class TurnTracker:
             self.prompt_failed = True
             self._wake()
 
-    def on_event(self, event: Event) -> None:
+    async def on_event(self, event: Event) -> None:
+        """Reads all of it first, so that no other task sees an event half applied."""
         if self.failure:
             return
         kind = event.type
         if kind == "turn.started":
-            self._on_started(event, lenient(event.payload, Started) or Started())
+            self._on_started(event, await lenient(event.payload, Started) or Started())
         elif not self._is_ours(event.turn_id):
             return
         elif kind == "model.streaming":
-            self._on_streamed(decode(event.payload, Streamed))
+            self._on_streamed(await decode(event.payload, Streamed))
         elif kind == "tool.updated":
-            self._on_tool(decode(event.payload, type=ToolUpdate))
+            self._on_tool(await decode(event.payload, ToolUpdate))
         elif kind == "session.updated":
-            self._on_update(decode(event.payload, type=Update))
+            self._on_update(await decode(event.payload, Update))
         elif kind == "permission.resolved":
-            resolved = decode(event.payload, type=Resolved)
+            resolved = await decode(event.payload, Resolved)
             self._requests.decisions.withdraw(resolved.request_id or "")
         elif kind in ("turn.completed", "turn.failed"):
-            self._on_ended(event, lenient(event.payload, Ended) or Ended())
+            ended = await salvage(event.payload, Ended)
+            failure = await self.diagnose(ended.error) if kind == "turn.failed" else None
+            self._on_ended(event, ended, failure, await _read_usage(ended.usage))
 
-    def fail(self, error: Raw) -> None:
-        failure = classify(error, self._requests.withheld_keys.get(self._ready.model.provider_id))
+    async def diagnose(self, error: Raw) -> Failure:
+        withheld = self._requests.withheld_keys.get(self._ready.model.provider_id)
+        return await classify(readable_error(error), withheld)
+
+    def fail(self, failure: Failure) -> None:
         self._host.note(f"the turn failed: {failure.diagnosis or 'ZCode gave no cause'}")
         self._host.emit("turn_failed", "The turn failed", error_code=failure.error.code)
         self.failure, self._exit_code, self.running = failure, None, False
@@ -192,33 +198,35 @@ class TurnTracker:
             self._tokens_in_turn += update.usage.total_tokens
             self._host.spent(self._usage["totalTokens"] + self._tokens_in_turn)
 
-    def _on_ended(self, event: Event, ended: Ended) -> None:
+    def _on_ended(
+        self, event: Event, ended: Ended, failure: Failure | None, usage: dict[str, object]
+    ) -> None:
         is_first = len(self._ids) <= 1
         if (
             not self.running
             or (self.current_id and event.turn_id not in (None, self.current_id))
-            or (is_first and lenient(ended.input_id, str) not in (None, self.input_id))
+            or (is_first and ended.input_id not in (None, self.input_id))
         ):
             return
         if not self._ids:
             self._bind(event.turn_id)
             self._host.emit("turn_binding_compat", "ZCode ended a turn that it had not announced")
-        if event.type == "turn.failed":
-            self.fail(readable_error(ended.error))
+        if failure:
+            self.fail(failure)
             return
-        if is_first and lenient(ended.background_subagent_result_consumed, bool):
+        if is_first and ended.background_subagent_result_consumed:
             self.subagents.results_taken += 1
-        self._keep_response(lenient(ended.response, str) or "")
+        self._keep_response(ended.response)
         self._host.emit(
             "turn_completed",
             "The turn has ended",
-            token_count=lenient(ended.token_count, Count),
-            tool_call_count=lenient(ended.tool_call_count, Count),
+            token_count=ended.token_count,
+            tool_call_count=ended.tool_call_count,
             event_seq=event.seq,
             turn_id=_short(event.turn_id),
-            usage=self._add_usage(ended.usage) or None,
+            usage=self._add_usage(usage) or None,
         )
-        self._judge(lenient(ended.result_type, str))
+        self._judge(ended.result_type)
         self.running = self.prompt_failed = False
         self._wake()
 
@@ -245,10 +253,8 @@ class TurnTracker:
             self._truncated = True
             del self._responses[0]
 
-    def _add_usage(self, raw: Raw) -> dict[str, int | float]:
+    def _add_usage(self, reported: dict[str, object]) -> dict[str, int | float]:
         """Adds a turn's counts to the total, and returns them. Of the rest only names are kept."""
-        reported = lenient(raw, dict[str, object]) if len(raw) <= _USAGE_BYTES else None
-        reported = reported or {}
         counts = {name: n for name, n in public_usage(reported).items() if abs(n) <= 2**53}
         self._usage.update(counts)
         if len(self._other_usage) < _USAGE_NAMES:
@@ -261,6 +267,10 @@ class TurnTracker:
     def _wake(self) -> None:
         self._changed.set()
         self._changed = trio.Event()
+
+
+async def _read_usage(raw: Raw) -> dict[str, object]:
+    return (await lenient(raw, dict[str, object]) or {}) if len(raw) <= _USAGE_BYTES else {}
 
 
 def _short(name: str | None) -> str | None:

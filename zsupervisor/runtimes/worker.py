@@ -26,8 +26,8 @@ T = TypeVar("T")
 
 # How long a dead child's pipes may stay open, held by a descendant that is being swept.
 _LAST_WORDS_S = 0.5
-# How much longer, if we may still be decoding what it wrote.
-_LARGE_LAST_WORDS_S = 30
+# How long we may then go on handling what it wrote.
+_LAST_FRAMES_S = 30
 # How long a child that has closed its output may take to exit, on a busy machine.
 _EXIT_S = 3
 _RPC_FAILURES = (RpcError, MalformedReply, PeerLost)
@@ -162,11 +162,9 @@ class Worker:
                 nursery.start_soon(self.session.peer.run, self.session)
                 nursery.start_soon(self._drain_stderr)
                 await self.child.wait()
-                with trio.move_on_after(_LAST_WORDS_S):
+                self.session.peer.limit_silence(_LAST_WORDS_S)
+                with trio.move_on_after(_LAST_FRAMES_S):
                     await self.session.peer.wait_failed()
-                if self.session.peer.met_large_frame:
-                    with trio.move_on_after(_LARGE_LAST_WORDS_S):
-                        await self.session.peer.wait_failed()
                 self.session.peer.fail(PeerLost("the child exited"))
 
     async def _drain_stderr(self) -> None:

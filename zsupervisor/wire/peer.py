@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -94,7 +95,6 @@ class Peer:
     def __init__(self, send: trio.abc.SendStream, receive: trio.abc.ReceiveStream) -> None:
         self.failure: FrameError | PeerLost | None = None
         self.has_replied = False
-        self.met_large_frame = False
         self._failed = trio.Event()
         self._send = send
         self._receive = receive
@@ -104,6 +104,8 @@ class Peer:
         self._calls: dict[RequestId, _Call] = {}
         self._open_requests = 0
         self._open_bytes = 0
+        self._silence_limit = math.inf
+        self._receiving = trio.CancelScope()
 
     async def run(self, handler: Handler) -> None:
         """Returns once the conversation has failed or ended."""
@@ -155,6 +157,10 @@ class Peer:
     async def wait_failed(self) -> None:
         await self._failed.wait()
 
+    def limit_silence(self, seconds: float) -> None:
+        """Ends the conversation once a read waits that long. Handling frames is no silence."""
+        self._silence_limit = self._receiving.relative_deadline = seconds
+
     def _lost(self) -> PeerLost:
         return PeerLost(str(self.failure))
 
@@ -179,12 +185,18 @@ class Peer:
     async def _read(self, handler: Handler, nursery: trio.Nursery) -> None:
         splitter = FrameSplitter()
         try:
-            async for chunk in self._receive:
+            while chunk := await self._receive_some():
                 await self._handle(splitter.feed(chunk), handler, nursery)
         except FrameError as error:
             self.fail(FrameError(error.code, error.size))  # without the frame in its traceback
         else:
             self.fail(PeerLost("the child closed its output"))
+
+    async def _receive_some(self) -> bytes | bytearray:
+        self._receiving = trio.move_on_after(self._silence_limit)
+        with self._receiving:
+            return await self._receive.receive_some()
+        return b""
 
     async def _handle(
         self, frames: Iterable[bytes | bytearray], handler: Handler, nursery: trio.Nursery
@@ -198,7 +210,6 @@ class Peer:
                 if size <= SMALL:
                     message = decode_frame(frame, _envelopes)
                 else:
-                    self.met_large_frame = True
                     message = await decode_large_frame(frame, _Envelope)
             except (FrameError, msgspec.ValidationError):
                 handler.on_stray_line(frame, FrameError("invalid_frame", size))

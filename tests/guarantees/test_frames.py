@@ -76,6 +76,23 @@ def test_so_do_large_ones_which_are_read_in_pieces(start, rest, cuts):
     assert heard(notification(start + rest) + b"\n", cuts) == [text_of(start + rest)]
 
 
+async def test_only_waiting_for_input_counts_as_silence(autojump_clock):
+    class Slow(Listener):
+        async def on_notification(self, method, params):
+            await trio.sleep(10)
+            await super().on_notification(method, params)
+
+    theirs, ours = trio.testing.memory_stream_one_way_pair()  # it is never closed
+    peer, listener = Peer(trio.testing.MemorySendStream(), ours), Slow()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(peer.run, listener)
+        for text in b"a", b"b":
+            await trio.sleep(1)
+            await theirs.send_all(notification(text) + b"\n")
+        peer.limit_silence(0.5)
+    assert (listener, trio.current_time()) == (["a", "b"], 21.5)
+
+
 @pytest.mark.parametrize("chunk", [65_536, 1_000_003, FRAME_LIMIT, 2 * FRAME_LIMIT])
 def test_the_limit_is_exact_however_the_bytes_are_split(chunk):
     def sizes(data):

@@ -169,13 +169,13 @@ async def test_the_cause_under_a_general_message_is_logged(rig):
     assert "ENOTFOUND" not in rig.host.public + turn.error.message
 
 
-def is_quota(error):
-    return trio.run(classify, Raw(json.dumps(error).encode())).error.code == "zcode_usage_exhausted"
+async def is_quota(error):
+    return (await classify(Raw(json.dumps(error).encode()))).error.code == "zcode_usage_exhausted"
 
 
-def test_quota_needs_an_explicit_marker():
+async def test_quota_needs_an_explicit_marker():
     codes = [1005, 1113, 1308, 1310, 1313, *range(1316, 1322), 2056, 20097]
-    assert [code for code in range(21_000) if is_quota({"code": code})] == codes
+    assert [code for code in range(21_000) if await is_quota({"code": code})] == codes
     markers = [
         *("insufficient_quota", "credit_balance_exhausted", "exceeded_current_quota_error"),
         *("organization_spend_limit_exceeded", "project_spend_limit_exceeded"),
@@ -187,13 +187,13 @@ def test_quota_needs_an_explicit_marker():
     for marker in markers:
         fields = [{name: marker} for name in ("code", "type", "message")]
         shapes = [marker, *fields, {"attribution": {"providerErrorCode": marker}}]
-        assert all(map(is_quota, shapes)), marker
+        assert all([await is_quota(shape) for shape in shapes]), marker
     for other in [
         *("Rate limit exceeded", "429", "took 1308 ms", "quota is fine", "请求频率超过限制"),
         *(" " * 2035 + "quota exceeded", {"stack": "quota exceeded"}, None, [], 1.5),
         {"attribution": {"statusCode": 429, "reason": "rate_limited"}},
     ]:
-        assert not is_quota(other), other
+        assert not await is_quota(other), other
 
 
 @pytest.mark.parametrize("extra", [0, 1])

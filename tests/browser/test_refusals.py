@@ -131,6 +131,17 @@ def test_a_request_id_in_flight(agent):
     assert agent.begin(LIST, requestId="same").result()["ok"]
 
 
+def test_large_commands_do_not_pile_up(agent):
+    waiting = {"method": "evaluate", "expression": "new Promise(() => {}) //" + "x" * 600_000}
+    flights = [agent.begin(waiting, requestId=name) for name in "ab"]
+    wait_until(lambda: not agent.begin(LIST).result()["ok"])
+    assert agent.refused("list") == ("execution_error", "none")
+    for name, flight in zip("ab", flights, strict=True):
+        agent.do("cancelRequest", requestId=name)
+        assert error_of(flight.result())[0] == "cancelled"
+    agent.do("list")
+
+
 def test_only_the_web_is_navigated_to(agent, tmp_path):
     file = tmp_path / "page.html"
     file.write_text("<p>Private")

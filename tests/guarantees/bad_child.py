@@ -15,8 +15,8 @@ LIMIT = 16 << 20
 REPORT = {"files_changed": [], "tests": [], "issues": [], "needs_master_decision": False}
 
 
-def encode(message):
-    return json.dumps(message, separators=(",", ":")).encode()
+def encode(message, ensure_ascii=True):
+    return json.dumps(message, separators=(",", ":"), ensure_ascii=ensure_ascii).encode()
 
 
 class Child:
@@ -206,6 +206,11 @@ class Codex(Child):
         return self.event(
             "item/started", item={"type": "fileChange", "id": id, "changes": [change]}
         )
+
+    def question(self, key, options=(), ids=("q",)):
+        questions = [{"id": id, "header": "", "question": "", "options": options} for id in ids]
+        params = {"threadId": "s", "itemId": "c", "questions": questions}
+        return {"id": key, "method": "item/tool/requestUserInput", "params": params}
 
     def patch_request(self, key, id):
         params = {"threadId": "s", "itemId": id}

@@ -138,3 +138,17 @@ for what, filling in FILLINGS.items():
     for size in 1, 6:  # the most that is kept, and that is weighed
         misdeed = partial(as_waiting_requests, filling, size * MIB - 1_000)
         scenario(name=f"requests of {size} MiB of {what}")(misdeed)
+
+
+@scenario(runtimes=["zcode"])
+def a_flood_of_failures_of_another_turn(child):
+    text = "\ufdfa" * 2_048  # normalised, each is 18 characters
+    error = dict.fromkeys(["type", "code", "message"], text)
+    failure = child.event("turn.failed", inputId="other", error=error)
+    child.write((encode(failure, ensure_ascii=False) + b"\n") * 300)
+    child.flood(10_000, child.event("turn.failed", inputId="other", error={}))
+
+
+@scenario(runtimes=["codex"])
+def a_flood_of_commands_that_are_slow_to_split(child):
+    child.flood(100, child.permission("r#", "😀" + "x" * 16_000))

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from tests.guarantees import floods, replays  # noqa: F401  (they register their scenarios)
+from tests.guarantees import floods, hoards, replays  # noqa: F401  (they register scenarios)
 from tests.guarantees.bad_child import HOLE, LIMIT, REPORT, Codex, ZCode, encode
 from tests.guarantees.scenarios import (
     BOTH,
@@ -182,6 +182,24 @@ def a_catalog_of_tiny_levels(child):
 def a_catalog_whose_model_holds_tiny_items(child):
     catalog = child.catalog(child.serve_until(child.OPEN), [{"skipped": HOLE}])
     child.send(catalog, FILLINGS["tiny items"])
+
+
+@scenario(runtimes=["codex"], starts=False)
+def a_catalog_of_8_pages_of_tiny_levels(child):
+    model = {"model": "m", "displayName": "", "defaultReasoningEffort": ""}
+    model["supportedReasoningEfforts"] = [{"reasoningEffort": "ab"}] * 41_000
+    for cursor in ["more"] * 7 + [None]:
+        child.send(child.reply(child.serve_until(child.OPEN), data=[model], nextCursor=cursor))
+    child.start()
+    child.finish()
+
+
+@scenario(runtimes=["codex"], starts=False)
+def a_config_that_repeats_our_name(child):
+    config = child.results["config/read"]["config"]
+    config["mcp_servers"] = {"a": {"command": "zsupervisor/" * 40_000 + " zsupervisor" * 40_000}}
+    child.start()
+    child.finish()
 
 
 # What is large, and yet honest

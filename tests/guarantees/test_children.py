@@ -40,6 +40,9 @@ QUICK = [
     "codex: closes stdin and keeps asking",
     "codex: a flood of withdrawals",
     "codex: a flood of patches",
+    "codex: small questions that grow",
+    "codex: waiting patches that are padded",
+    "codex: all that is kept and then large frames",
 ]
 
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Raw, Struct, ValidationError
 
+from zsupervisor.nurseries import open_background
 from zsupervisor.wire import parts
 from zsupervisor.wire.frames import FRAME_LIMIT, FrameError, FrameSplitter
 from zsupervisor.wire.lines import LINE_LIMIT, drain_lines
@@ -93,6 +94,25 @@ async def test_only_waiting_for_input_counts_as_silence(autojump_clock):
     assert (listener, trio.current_time()) == (["a", "b"], 21.5)
 
 
+async def test_large_results_do_not_pile_up_for_a_child_that_is_not_reading():
+    class Generous:
+        async def on_request(self, id, method, params):
+            return Raw(b'"%b"' % (b"x" * 6_000_000))
+
+    ours, theirs = trio.testing.lockstep_stream_pair()
+    peer, splitter, replies = Peer(ours, ours), FrameSplitter(), []
+    async with open_background() as nursery:
+        nursery.start_soon(peer.run, Generous())
+        for batch in range(5), [5]:
+            for id in batch:
+                await theirs.send_all(b'{"id":%d,"method":"m"}\n' % id)
+                await trio.testing.wait_all_tasks_blocked()
+            while len(replies) <= id:
+                replies += map(json.loads, splitter.feed(await theirs.receive_some(FRAME_LIMIT)))
+    # One is being written and two wait. Once they are read, there is room again.
+    assert [reply["id"] for reply in replies if "error" in reply] == [3, 4]
+
+
 @pytest.mark.parametrize("chunk", [65_536, 1_000_003, FRAME_LIMIT, 2 * FRAME_LIMIT])
 def test_the_limit_is_exact_however_the_bytes_are_split(chunk):
     def sizes(data):
@@ -123,6 +143,7 @@ class Outer(Struct):
     inner: Inner
     maybe: Inner | None = None
     text: str = ""
+    title: str = ""
     raw: Raw = Raw(b"0")
     items: list[Raw] = []
     inners: list[Inner] = []
@@ -154,6 +175,8 @@ def test_long_text_is_cut_and_marked_and_long_lists_are_refused():
     assert read(text="é" * (TEXT_LIMIT + 1)).text == "é" * TEXT_LIMIT + CUT_MARK
     assert read(text="\1" * parts.CONTROL_LIMIT).text == "\1" * parts.CONTROL_LIMIT
     assert read(text="\1" * 2 * parts.CONTROL_LIMIT).text.endswith("\1" + CUT_MARK)
+    assert read(text="x" * 2 * TEXT_LIMIT, title="x" * 900_000).title == "x" * 900_000
+    assert read(text="x" * TEXT_LIMIT, title="x" * 1_000_000) is None
     for count in ITEM_LIMIT, ITEM_LIMIT + 1:
         assert len(read(items=["x" * 9] * count).items) == ITEM_LIMIT
     assert len(read(inners=[{"someName": "a"}] * ITEM_LIMIT).inners) == ITEM_LIMIT

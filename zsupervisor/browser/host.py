@@ -16,12 +16,15 @@ from ..contract.browser import Binding
 from ..nurseries import open_background
 from ..process.containment import Containment
 from ..process.proof import Cleanup
+from ..wire.pace import give_way
 from ..wire.peer import Peer, PeerLost, RpcError
 from . import commands as c
 from . import rules
 from .install import LaunchError
 from .launcher import Launcher
 from .rules import ExecuteParams, Failure, ListParams, Payload
+
+_RUNNING_BYTES = 1024 * 1024  # decoded and passed on, a command takes ten times its size
 
 
 @dataclass
@@ -37,6 +40,7 @@ class _Launch:
 class _Flight:
     turn_id: str | None
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    size: int = 0  # of the command, once it is dispatched
     uncertain: bool = False  # a command that changes state has been dispatched
 
 
@@ -180,6 +184,9 @@ class BrowserHost:
         raise Failure("timeout", f"The command took over {limit:g} s", uncertain=flight.uncertain)
 
     async def _dispatch(self, document: Raw, command: c.Command, flight: _Flight) -> Payload:
+        if sum(other.size for other in self._flights.values()) >= _RUNNING_BYTES:
+            raise Failure("execution_error", "Commands of 1 MiB are running; wait for them first")
+        flight.size = len(document)
         peer = await self._connect()
         key = next(self._keys)
         order = {"key": key, "command": bytes(document).decode()}
@@ -190,7 +197,9 @@ class BrowserHost:
             if self._nursery:
                 self._nursery.start_soon(_withdraw, peer, key)
             raise
-        return dict(msgspec.json.decode(result, type=dict[str, Raw]))
+        payload: Payload = dict(msgspec.json.decode(result, type=dict[str, Raw]))
+        await give_way(len(result))  # for encoding it again
+        return payload
 
     @staticmethod
     def _abort(flights: Iterable[_Flight]) -> None:

@@ -18,3 +18,11 @@ async def give_way(size: int) -> None:
         async with _queue:
             for _ in range(_FREE_TURNS):
                 await trio.lowlevel.checkpoint()
+
+
+async def let_queue_pass() -> None:
+    """A checkpoint for whoever starts tasks that may give way, so that it cannot outrun them."""
+    await trio.lowlevel.checkpoint()
+    if _queue.locked():
+        async with _queue:
+            pass

@@ -26,6 +26,7 @@ TEXT_LIMIT = 2_000_000
 CONTROL_LIMIT = 200_000  # each takes six bytes wherever the text is stored or sent
 CUT_MARK = "…[truncated]"
 COLLECTION_BYTES = 1024 * 1024
+FIELDS_BYTES = 3_000_000  # of a part's large fields together, each counted up to `TEXT_LIMIT`
 VALUE_LIMIT = 20_000
 DEPTH_LIMIT = 512  # well short of where Python's stack ends, from wherever it is decoded
 ITEM_LIMIT = 10_000
@@ -34,13 +35,14 @@ _LONGEST_CHARACTER = len(r"\ud83d\ude00")
 _STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _STEPS)
 _decoder = cache(Decoder)
+_fields = cache(msgspec.structs.fields)
 
 
 async def decode(part: Raw | bytes | bytearray, type: type[T]) -> T:
     """As `msgspec.json.decode`, but a string over the limits on text is cut, and marked.
 
     A `list[Raw]` is cut too, after `ITEM_LIMIT` items. Any other list or map over its limit is a
-    `ValidationError`. What `type` skips or keeps raw has no limit.
+    `ValidationError`, as are too many large fields. What `type` skips or keeps raw has no limit.
 
     Other tasks run before and after each pass over a large part. A small one is no checkpoint.
     """
@@ -49,10 +51,13 @@ async def decode(part: Raw | bytes | bytearray, type: type[T]) -> T:
     if len(part) <= SMALL:
         decoded = _decoder(shape).decode(part)
         return decoded
-    outline = _decoder(_outline(shape))
+    outliner = _decoder(_outline(shape))
     await give_way(len(part))
     if _struct_in(shape) or _item_of(shape):
-        decoded = await _fill(outline.decode(part), shape)
+        outline = outliner.decode(part)
+        if _weight(outline, shape) > FIELDS_BYTES:
+            raise ValidationError("its fields are too large to read together")
+        decoded = await _fill(outline, shape)
     else:
         decoded = _decode_leaf(Raw(part), shape)
     await give_way(len(part))  # for what the caller does with it
@@ -71,7 +76,7 @@ async def salvage(part: Raw, shape: type[S]) -> S:
     """As `lenient` for each field of a flat struct: one that is odd or null keeps its default."""
     outline = await lenient(part, _outline(shape))
     fields = {}
-    for each in msgspec.structs.fields(shape):
+    for each in _fields(shape):
         if (raw := getattr(outline, each.name, UNSET)) is not UNSET:
             fields[each.name] = await lenient(raw, each.type)
     return shape(**{name: value for name, value in fields.items() if value is not None})
@@ -111,9 +116,17 @@ def _outline(shape: Any, *, in_list: bool = False) -> Any:
         return Raw
     fields = [
         (f.name, _outline(f.type, in_list=in_list), field(default=UNSET, name=f.encode_name))
-        for f in msgspec.structs.fields(struct)
+        for f in _fields(struct)
     ]
     return msgspec.defstruct("Outline", fields) | None
+
+
+def _weight(outline: Any, shape: Any) -> int:
+    if isinstance(outline, Raw):
+        return 0 if shape is Raw or len(outline) <= SMALL else min(len(outline), TEXT_LIMIT)
+    if not (outline and (struct := _struct_in(shape))):
+        return 0
+    return sum(_weight(getattr(outline, each.name), each.type) for each in _fields(struct))
 
 
 async def _fill(outline: Any, shape: Any) -> Any:
@@ -123,7 +136,7 @@ async def _fill(outline: Any, shape: Any) -> Any:
         return await _fill_list([item for item in msgspec.structs.astuple(outline) if item], shape)
     fields = outline and {
         each.encode_name: await _fill(part, each.type)
-        for each in msgspec.structs.fields(_struct_in(shape))
+        for each in _fields(_struct_in(shape))
         if (part := getattr(outline, each.name)) is not UNSET
     }
     return msgspec.convert(fields, shape)

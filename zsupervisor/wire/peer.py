@@ -14,7 +14,7 @@ import trio
 from msgspec import Raw, Struct
 
 from .frames import FrameError, FrameSplitter, decode_frame, decode_large_frame
-from .pace import SMALL
+from .pace import SMALL, let_queue_pass
 from .parts import Name, decode
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ RequestId = int | str
 
 OPEN_REQUEST_LIMIT = 1024
 OPEN_REQUEST_BYTES = 16 * 1024 * 1024
+UNSENT_BYTES = 16 * 1024 * 1024  # of `Raw` results, the only ones that can be large
 
 _FRAMES_A_TURN = 128  # of the event loop: a few milliseconds' work at most
 
@@ -104,6 +105,7 @@ class Peer:
         self._calls: dict[RequestId, _Call] = {}
         self._open_requests = 0
         self._open_bytes = 0
+        self._unsent_bytes = 0
         self._silence_limit = math.inf
         self._receiving = trio.CancelScope()
 
@@ -224,7 +226,7 @@ class Peer:
             elif self._admit(size):
                 request = message.id, message.method, message.params
                 nursery.start_soon(self._serve, handler, *request, size)
-                await trio.lowlevel.checkpoint()
+                await let_queue_pass()
             else:
                 # Written by the reader, so a child that floods without reading stalls only itself.
                 await self._reply(message.id, RpcError(-32000, "Too many open requests"))
@@ -238,7 +240,8 @@ class Peer:
 
     def _admit(self, size: int) -> bool:
         """`size` is that of the request's whole frame, which its params keep alive."""
-        if self._open_requests >= OPEN_REQUEST_LIMIT or self._open_bytes >= OPEN_REQUEST_BYTES:
+        too_large = self._open_bytes + size > OPEN_REQUEST_BYTES
+        if too_large or self._open_requests >= OPEN_REQUEST_LIMIT:
             return False
         self._open_requests += 1
         self._open_bytes += size
@@ -249,7 +252,7 @@ class Peer:
     ) -> None:
         try:
             try:
-                outcome = await handler.on_request(id, method, params)
+                outcome = self._if_room(await handler.on_request(id, method, params))
             except RpcError as error:
                 # A copy: its traceback would keep the frame alive until the next collection.
                 outcome = RpcError(error.code, error.message)
@@ -262,14 +265,26 @@ class Peer:
             self._open_requests -= 1
             self._open_bytes -= size
 
+    def _if_room(self, outcome: object) -> object:
+        if self._unsent_bytes + _raw_size(outcome) > UNSENT_BYTES:
+            return RpcError(-32000, "The result was dropped, as too many others are unread")
+        return outcome
+
     async def _reply(self, id: RequestId, outcome: object) -> None:
         message: dict[str, object] = {"id": id, "result": outcome}
         if isinstance(outcome, RpcError):
             message = {"id": id, "error": {"code": outcome.code, "message": outcome.message}}
+        self._unsent_bytes += _raw_size(outcome)
         try:
             await self._post(message)
         except PeerLost:
             logger.debug("a reply came too late for its child")
+        finally:
+            self._unsent_bytes -= _raw_size(outcome)
+
+
+def _raw_size(outcome: object) -> int:
+    return len(outcome) if isinstance(outcome, Raw) else 0
 
 
 async def _result_of(method: str, reply: _Envelope, shape: type[T]) -> T:

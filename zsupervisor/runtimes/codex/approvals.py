@@ -10,6 +10,7 @@ import trio
 from msgspec import Raw
 
 from ...contract.interactions import RequestKind
+from ...wire.pace import give_way
 from ...wire.parts import decode
 from ...wire.peer import RequestId, RpcError
 from ..common import COMMAND_LIMIT
@@ -19,6 +20,7 @@ from .install import codex_home
 from .messages import CommandApproval, Elicitation, PatchApproval, Questions
 from .patches import Patches, whole_diff
 
+_SHLEX_COST = 32  # what a character costs it, in bytes of any other pass
 _OPTIONS = [
     {"optionId": "allow_once", "kind": "allow_once", "name": "Allow once"},
     {"optionId": "deny", "kind": "deny", "name": "Deny"},
@@ -29,7 +31,10 @@ _SYSTEM_SHELLS = frozenset(
 
 
 class Approvals:
-    """Answers the requests of one thread. Every grant is for that one request."""
+    """Answers the requests of one thread. Every grant is for that one request.
+
+    Each is read in full before it waits, so that nothing decoded is kept meanwhile.
+    """
 
     def __init__(self, plan: Plan, host: Host, thread_id: str, patches: Patches) -> None:
         self._plan = plan
@@ -49,21 +54,25 @@ class Approvals:
         key = _key(id)
         match method:
             case "item/commandExecution/requestApproval":
-                granted = await self._may_run(key, await decode(params, CommandApproval))
-                return {"decision": _verdict(granted)}
+                return {"decision": await self._verdict(await self._read_command(key, params))}
             case "item/fileChange/requestApproval":
-                granted = await self._may_write(key, await decode(params, PatchApproval))
-                return {"decision": _verdict(granted)}
+                return {"decision": await self._verdict(await self._read_patch(key, params))}
             case "mcpServer/elicitation/request":
-                granted = await self._may_call(key, await decode(params, Elicitation))
-                return {"action": _verdict(granted)}
+                return {"action": await self._verdict(await self._read_tool_call(key, params))}
             case "item/tool/requestUserInput":
-                return {"answers": await self._answers(key, await decode(params, Questions))}
+                answer = await self._decisions.ask(await self._read_questions(key, params))
+                return {"answers": await _answers_by_id(params, answer)}
         self._host.note(f"refused the request {method}")
         raise RpcError(-32601, "zsupervisor does not answer this request")
 
-    async def _may_run(self, key: str, asked: CommandApproval) -> bool:
-        script = _script(asked.command or "", self._plan.environment.get("SHELL"))
+    async def _verdict(self, asked: Request | bool) -> str:
+        """A bool is a decision that needs nobody."""
+        granted = asked if isinstance(asked, bool) else (await self._decisions.ask(asked)).granted
+        return "accept" if granted else "decline"
+
+    async def _read_command(self, key: str, params: Raw) -> Request:
+        asked = await decode(params, CommandApproval)
+        script = await _script(asked.command or "", self._plan.environment.get("SHELL"))
         extras = _present(
             kind=None if asked.kind == "command" else asked.kind,
             environment=None if asked.environment_id == "local" else asked.environment_id,
@@ -71,7 +80,7 @@ class Approvals:
             network=asked.network_approval_context,
         )
         plain = script and asked.cwd and not extras
-        return await self._permit(
+        return self._permission(
             key,
             asked.thread_id,
             Action("Bash", command=script, cwd=asked.cwd) if plain else None,
@@ -81,7 +90,8 @@ class Approvals:
             input=_present(command=script or asked.command, cwd=asked.cwd, **extras),
         )
 
-    async def _may_write(self, key: str, asked: PatchApproval) -> bool:
+    async def _read_patch(self, key: str, params: Raw) -> Request | bool:
+        asked = await decode(params, PatchApproval)
         changes = await self._patches.take(asked.item_id)
         if not changes:
             self._host.note("declined a patch that Codex had not announced, or too large to keep")
@@ -93,7 +103,7 @@ class Approvals:
         unasked = plain and self._plan.mode == "edit"
         if unasked and await trio.to_thread.run_sync(_are_project_files, paths, self._plan):
             return not self._decisions.closed
-        return await self._permit(
+        return self._permission(
             key,
             asked.thread_id,
             Action("Write", paths=paths) if plain else None,
@@ -109,13 +119,14 @@ class Approvals:
             ),
         )
 
-    async def _may_call(self, key: str, asked: Elicitation) -> bool:
+    async def _read_tool_call(self, key: str, params: Raw) -> Request | bool:
         """Codex asks for an MCP tool's approval as if the server had a form to fill in."""
+        asked = await decode(params, Elicitation)
         meta = asked.meta
         if meta is None or meta.codex_approval_kind != "mcp_tool_call":
             self._host.note(f"declined a form from the MCP server {asked.server_name}")
             return False
-        return await self._permit(
+        return self._permission(
             key,
             asked.thread_id,
             None,
@@ -124,7 +135,8 @@ class Approvals:
             input=meta.tool_params,
         )
 
-    async def _answers(self, key: str, asked: Questions) -> dict[str, object]:
+    async def _read_questions(self, key: str, params: Raw) -> Request:
+        asked = await decode(params, Questions)
         questions = [
             {
                 "question": question.question,
@@ -140,7 +152,7 @@ class Approvals:
             }
             for question in asked.questions
         ]
-        answer = await self._ask(
+        return self._request(
             key,
             "question",
             asked.thread_id,
@@ -149,18 +161,13 @@ class Approvals:
             toolName="AskUserQuestion",
             questions=questions,
         )
-        given = (answer.granted and answer.answers) or {}
-        return {
-            q.id: {"answers": [given[q.question]]} for q in asked.questions if q.question in given
-        }
 
-    async def _permit(
+    def _permission(
         self, key: str, thread_id: str, action: Action | None, /, **params: object
-    ) -> bool:
-        answer = await self._ask(key, "permission", thread_id, action, **params, options=_OPTIONS)
-        return answer.granted
+    ) -> Request:
+        return self._request(key, "permission", thread_id, action, **params, options=_OPTIONS)
 
-    async def _ask(
+    def _request(
         self,
         key: str,
         kind: RequestKind,
@@ -168,34 +175,36 @@ class Approvals:
         action: Action | None,
         /,
         **params: object,
-    ) -> Answer:
+    ) -> Request:
         name = "requestPermission" if kind == "permission" else "requestUserInput"
         encoded = Raw(msgspec.json.encode(_present(sessionId=thread_id, **params)))
         foreign = thread_id != self._thread_id
-        return await self._decisions.ask(
-            Request(key, f"interaction/{name}", kind, encoded, action, foreign)
-        )
+        return Request(key, f"interaction/{name}", kind, encoded, action, foreign)
 
 
 def _key(id: RequestId) -> str:
     return f"rpc-{id}"
 
 
-def _verdict(granted: bool) -> str:
-    return "accept" if granted else "decline"
+async def _answers_by_id(params: Raw, answer: Answer) -> dict[str, object]:
+    if not (answer.granted and (given := answer.answers)):
+        return {}
+    questions = (await decode(params, Questions)).questions
+    return {q.id: {"answers": [given[q.question]]} for q in questions if q.question in given}
 
 
 def _present(**fields: object) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _script(command: str, login_shell: str | None) -> str | None:
+async def _script(command: str, login_shell: str | None) -> str | None:
     """The script in `/bin/bash -lc SCRIPT`, if that is all that would run.
 
     Codex may find its shell on PATH, so a `bash` from anywhere else stays in plain sight.
     """
     if len(command) > COMMAND_LIMIT:  # and `shlex` takes quadratic time
         return None
+    await give_way(_SHLEX_COST * len(command))
     try:
         shell, flag, script = shlex.split(command)
     except ValueError:

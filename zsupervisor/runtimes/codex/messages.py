@@ -40,8 +40,8 @@ class Provider(Struct):
 
 
 class ModelChoice(Struct):
-    model: str | None = None
-    model_provider: str | None = None
+    model: Name | None = None
+    model_provider: Name | None = None
     model_providers: dict[str, Provider] | None = None
 
     @property
@@ -100,17 +100,17 @@ class Identified(Message):
 
 
 class Sandbox(Message):
-    type: str
-    network_access: bool | str = False
+    type: Name
+    network_access: bool | Name = False
 
 
 class OpenedThread(Message):
     thread: Identified
-    cwd: str
-    model: str
-    model_provider: str
-    approval_policy: str | dict[str, Raw]
-    approvals_reviewer: str
+    cwd: _Path
+    model: Name
+    model_provider: Name
+    approval_policy: Name | dict[str, Raw]
+    approvals_reviewer: Name
     sandbox: Sandbox
     reasoning_effort: Name | None = None
 

@@ -41,7 +41,8 @@ ARGUMENTS = (
     *(f"--config=features.{name}=false" for name in _FEATURES_OFF),
 )
 
-_OUR_SERVER = re.compile(r"\bzsupervisor[^/\s]*\s(.*\s)?mcp\b")
+_OUR_NAME = re.compile(r"\bzsupervisor[^/\s]*(?P<ends_word>\s)?")
+_MCP = re.compile(r"\smcp\b")
 
 
 def thread_options(plan: Plan, model: Model, settings: Settings) -> dict[str, object]:
@@ -67,7 +68,7 @@ def thread_options(plan: Plan, model: Model, settings: Settings) -> dict[str, ob
 
 
 def _restrained(server: McpServer, mode: Mode) -> dict[str, object]:
-    if _OUR_SERVER.search(" ".join([server.command or "", *(server.args or ())])):
+    if _is_ours(server):
         return {"enabled": False}
     if mode == "yolo":
         return {}
@@ -75,6 +76,13 @@ def _restrained(server: McpServer, mode: Mode) -> dict[str, object]:
         "default_tools_approval_mode": "prompt",
         "tools": {tool: {"approval_mode": "prompt"} for tool in server.tools or ()},
     }
+
+
+def _is_ours(server: McpServer) -> bool:
+    """Is it `zsupervisor … mcp`? One pattern for both words would take quadratic time."""
+    line = " ".join([server.command or "", *(server.args or ())])
+    program = next((name for name in _OUR_NAME.finditer(line) if name["ends_word"]), None)
+    return bool(program and _MCP.search(line, program.start("ends_word")))
 
 
 def mismatches(plan: Plan, model: Model, settings: Settings, opened: OpenedThread) -> Iterator[str]:

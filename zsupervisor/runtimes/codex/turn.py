@@ -60,7 +60,7 @@ class TurnTracker:
         self._host = host
         self._ready = ready
         self._id: str | None = None
-        self._speaking: str | None = None  # the message that text last came from
+        self._speaking: int | None = None  # the hash of the id that text last came from
         self._response = ""
         self._tokens_before: dict[str, int] | None = None
         self._usage: dict[str, int] = {}
@@ -112,9 +112,9 @@ class TurnTracker:
     def _say(self, message_id: str, text: str) -> None:
         if self._speaking is None:
             announce_output(self._host, self._ready)
-        elif self._speaking != message_id:
+        elif self._speaking != hash(message_id):
             self._host.say("\n")
-        self._speaking = message_id
+        self._speaking = hash(message_id)
         self._host.say(text)
 
     def _on_item_started(self, item: Item) -> None:
@@ -130,7 +130,7 @@ class TurnTracker:
             state = "error" if item.status in ("failed", "declined") else "result"
             announce_tool_state(self._host, tool, clip(item.id, NAME_LIMIT), state)
         elif item.type == "agentMessage" and item.text:
-            if self._speaking != item.id:  # it was not streamed
+            if self._speaking != hash(item.id):  # it was not streamed
                 self._say(item.id, item.text)
             aside = item.phase == "commentary" or item.delivery == "async"
             if not (aside and self._response):

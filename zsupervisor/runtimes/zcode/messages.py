@@ -248,7 +248,7 @@ class Schema(Message):
 
 
 class Asked(Message):
-    request_id: str | int | None = None
+    request_id: Name | int | None = None
     session_id: str | None = None
     tool_name: str | None = None
     input: Raw = _NULL

@@ -123,8 +123,9 @@ class TurnTracker:
             self._requests.decisions.withdraw(resolved.request_id or "")
         elif kind in ("turn.completed", "turn.failed"):
             ended = await salvage(event.payload, Ended)
-            failure = await self.diagnose(ended.error) if kind == "turn.failed" else None
-            self._on_ended(event, ended, failure, await _read_usage(ended.usage))
+            if self._ends_our_turn(event, ended):
+                failure = await self.diagnose(ended.error) if kind == "turn.failed" else None
+                self._on_ended(event, ended, failure, await _read_usage(ended.usage))
 
     async def diagnose(self, error: Raw) -> Failure:
         withheld = self._requests.withheld_keys.get(self._ready.model.provider_id)
@@ -198,23 +199,23 @@ class TurnTracker:
             self._tokens_in_turn += update.usage.total_tokens
             self._host.spent(self._usage["totalTokens"] + self._tokens_in_turn)
 
+    def _ends_our_turn(self, event: Event, ended: Ended) -> bool:
+        return (
+            self.running
+            and (not self.current_id or event.turn_id in (None, self.current_id))
+            and (self.turn_count > 1 or ended.input_id in (None, self.input_id))
+        )
+
     def _on_ended(
         self, event: Event, ended: Ended, failure: Failure | None, usage: dict[str, object]
     ) -> None:
-        is_first = len(self._ids) <= 1
-        if (
-            not self.running
-            or (self.current_id and event.turn_id not in (None, self.current_id))
-            or (is_first and ended.input_id not in (None, self.input_id))
-        ):
-            return
         if not self._ids:
             self._bind(event.turn_id)
             self._host.emit("turn_binding_compat", "ZCode ended a turn that it had not announced")
         if failure:
             self.fail(failure)
             return
-        if is_first and ended.background_subagent_result_consumed:
+        if self.turn_count == 1 and ended.background_subagent_result_consumed:
             self.subagents.results_taken += 1
         self._keep_response(ended.response)
         self._host.emit(

@@ -15,10 +15,10 @@ def playwright(name, **fields):
     return {"method": "playwright", "action": {"name": name, **fields}}
 
 
-def hang(agent, **params):
+def hang(agent, fragment="", **params):
     """A navigation that has reached the server, and gets no answer."""
     agent.site.visits.clear()
-    reply = agent.begin({"method": "navigate", "url": agent.site.url + "/hang"}, **params)
+    reply = agent.begin({"method": "navigate", "url": f"{agent.site.url}/hang{fragment}"}, **params)
     wait_until(lambda: "/hang" in agent.site.visits)
     return reply
 
@@ -131,14 +131,11 @@ def test_a_request_id_in_flight(agent):
     assert agent.begin(LIST, requestId="same").result()["ok"]
 
 
-def test_large_commands_do_not_pile_up(agent):
-    waiting = {"method": "evaluate", "expression": "new Promise(() => {}) //" + "x" * 600_000}
-    flights = [agent.begin(waiting, requestId=name) for name in "ab"]
-    wait_until(lambda: not agent.begin(LIST).result()["ok"])
+def test_large_commands_do_not_pile_up_yet_can_be_closed(agent):
+    large = hang(agent, fragment="#" + "x" * 1_100_000)
     assert agent.refused("list") == ("execution_error", "none")
-    for name, flight in zip("ab", flights, strict=True):
-        agent.do("cancelRequest", requestId=name)
-        assert error_of(flight.result())[0] == "cancelled"
+    agent.do("closeSession")
+    assert error_of(large.result()) == ("cancelled", "uncertain")
     agent.do("list")
 
 

@@ -146,6 +146,11 @@ async def test_rules_that_would_approve_in_our_place_stop_the_start(bench, codex
     assert (await bench.run()).error is None
 
 
+async def test_rules_that_cannot_be_checked_stop_the_start(bench, codex):
+    write_rules(codex, ALLOW_RULE.replace("allow", "forbidden") * 1_000)
+    assert "over 32,768 bytes" in (await refusal(bench)).message
+
+
 async def test_a_hook_that_would_approve_in_our_place_stops_the_start(bench, codex):
     codex.configure(hooks={"PermissionRequest": [{"hooks": [{"type": "command", "command": ":"}]}]})
     async with bench.worker() as worker:  # Codex runs no hook until the user trusts it

@@ -87,3 +87,13 @@ def test_prose_is_searched_for_400000_characters_but_a_whole_answer_may_be_longe
     refusal(TEXT.rjust(400_001, "."))
     long = REPORT | {"summary": "x" * 500_000}
     assert extract(json.dumps(long)) == long
+
+
+def test_a_report_is_limited_in_bytes_and_in_what_it_lists():
+    def report(**fields):
+        return json.dumps(REPORT | {"files_changed": [], "tests": []} | fields, ensure_ascii=False)
+
+    assert len(extract(report(issues=["a"] * 100_000))["issues"]) == 100_000
+    assert "over 100,000 strings" in refusal(report(issues=["a"] * 100_001)).message
+    assert len(extract(report(summary='"' * 999_000))["summary"]) == 999_000
+    assert "over 2,000,000 bytes" in refusal(report(summary="é" * 1_000_000)).message

@@ -152,3 +152,10 @@ def a_flood_of_failures_of_another_turn(child):
 @scenario(runtimes=["codex"])
 def a_flood_of_commands_that_are_slow_to_split(child):
     child.flood(100, child.permission("r#", "😀" + "x" * 16_000))
+
+
+@scenario(runtimes=["zcode"])
+def a_flood_of_requests_with_junk_options(child):
+    asked = child.permission("r#", "ls")
+    asked["params"]["options"] = [0] * 19_900
+    child.flood(300, asked)

@@ -1,7 +1,7 @@
 """Children whose every message is within the limits, and who try to make them add up."""
 
 from tests.guarantees.bad_child import HOLE, encode
-from tests.guarantees.scenarios import BROKEN, FILLINGS, MIB, UNVERIFIED, scenario
+from tests.guarantees.scenarios import BROKEN, FILLINGS, MIB, NO_REPORT, UNVERIFIED, scenario
 
 LONGEST, LONG = "x" * 1_999_000 + "😀", "x" * 990_000 + "😀"
 
@@ -72,10 +72,23 @@ def all_that_is_kept_and_then_large_frames(child):
     child.send(child.patch_request("s", "q"))
 
 
+@scenario(NO_REPORT, runtimes=["codex"])
+def a_kept_patch_and_then_the_widest_answer(child):
+    child.send(child.patch("p", HOLE), FILLINGS["text"], 15 * MIB)
+    for message in child.ending("😀" * 2_000_000):
+        child.write(encode(message, ensure_ascii=False) + b"\n")
+
+
 @scenario(BROKEN, runtimes=["zcode"])
 def all_that_is_kept_and_then_a_large_ending(child):
     child.send(child.event("session.updated", taskId="a", status="running", taskKind="agent"))
-    child.send(*child.ending(LONGEST))
+    child.send(*child.ending(""))
+    turn = "x" * 1_000 + "😀#"
+    usage = {"x" * 16_000 + "😀#": 0}
+    child.flood(990, child.started(turn), *child.ending("", turn, usage=usage))
+    child.flood(2_000, child.event("session.updated", taskId=turn, status="done", taskKind="agent"))
+    child.send(child.started("long"))
+    child.send(*child.ending(LONGEST, "long"))
     child.send(child.started("u"))
     fill_the_waiting_room(child)
     fields = dict.fromkeys(["inputId", "resultType", "response"], LONGEST)

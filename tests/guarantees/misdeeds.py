@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.guarantees import floods, hoards, replays  # noqa: F401  (they register scenarios)
+from tests.guarantees.answers import as_answer
 from tests.guarantees.bad_child import HOLE, LIMIT, REPORT, Codex, ZCode, encode
 from tests.guarantees.scenarios import (
     BOTH,
@@ -31,11 +32,6 @@ from tests.guarantees.scenarios import (
 
 def as_delta(child, *filling):
     child.send(child.delta(HOLE), *filling)
-
-
-def as_answer(child, *filling):
-    for message in child.ending(HOLE):
-        child.send(message, *filling) if HOLE in str(message) else child.send(message)
 
 
 def as_failure(child, *filling):
@@ -121,27 +117,6 @@ def endless(child):
         child.write(b"x" * MIB)
 
 
-@scenario(NO_REPORT)
-def a_large_answer_and_an_exit_at_once(child):
-    as_answer(child, FILLINGS["lone surrogates"])
-    os._exit(0)
-
-
-@scenario(NO_REPORT)
-def an_answer_of_tiny_items(child):
-    as_answer(child, (b'"{\\"a\\":[', b"[],", b'0]}"'), 2_000_000)
-
-
-@scenario(NO_REPORT)
-def an_answer_of_tiny_objects(child):
-    as_answer(child, (b'"', b"{}", b'"'), 2_000_000)
-
-
-@scenario(NO_REPORT)
-def an_answer_of_open_braces(child):
-    as_answer(child, (b'"', b"{", b'"'), 2_000_000)
-
-
 @scenario(NO_REPORT, runtimes=["zcode"])
 def an_ending_whose_every_field_is_large(child):
     names = ["inputId", "tokenCount", "toolCallCount", "usage", "error", "response"]
@@ -157,17 +132,6 @@ def patches_of_1000_files(child):
         patch["params"]["item"]["changes"] *= 1_000
         child.send(patch)
         child.send(child.patch_request(f"r{number}", f"p{number}"))
-
-
-@scenario()
-def a_report_of_tiny_issues(child):
-    as_answer(child, encode(encode(REPORT | {"summary": "{}", "issues": [""] * 600_000}).decode()))
-
-
-@scenario(in_git=True)
-def a_report_of_tiny_claims(child):
-    claims = [f"{number:x}" for number in range(150_000)]
-    as_answer(child, encode(encode(REPORT | {"summary": "{}", "files_changed": claims}).decode()))
 
 
 @scenario(UNVERIFIED, runtimes=["zcode"], starts=False)
@@ -200,6 +164,24 @@ def a_config_that_repeats_our_name(child):
     config["mcp_servers"] = {"a": {"command": "zsupervisor/" * 40_000 + " zsupervisor" * 40_000}}
     child.start()
     child.finish()
+
+
+def as_rules(child, folder, text):
+    Path("rules").mkdir()
+    Path("rules/a.rules").write_text(text)
+    child.results["config/read"]["layers"] = [{"name": {"dotCodexFolder": folder}}]
+    child.start()
+    child.finish()
+
+
+for what, (ending, folder, text) in {
+    "of tiny items": ("completed", os.getcwd(), "a,a,a,a\n" * 4_000),
+    "of tiny lines": (UNVERIFIED, os.getcwd(), "a;" * 16_000),
+    "past their limit": (UNVERIFIED, os.getcwd(), "0," * MIB),
+    "in an impossible folder": (UNVERIFIED, "/" + "a" * 300, ""),
+}.items():
+    misdeed = partial(as_rules, folder=folder, text=text)
+    scenario(ending, ["codex"], name=f"rules {what}", starts=False)(misdeed)
 
 
 # What is large, and yet honest

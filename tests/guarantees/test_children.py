@@ -32,6 +32,7 @@ QUICK = [
     "zcode: never reads and keeps asking",
     "zcode: replies that are late doubled or unasked",
     "zcode: a flood of subagents",
+    "zcode: all that is kept and then a large ending",
     "codex: 16 MiB of wide text as patch",
     "codex: 16 MiB of wide text as failure",
     "codex: a large answer and an exit at once",
@@ -40,7 +41,9 @@ QUICK = [
     "codex: closes stdin and keeps asking",
     "codex: a flood of withdrawals",
     "codex: a flood of patches",
-    "codex: small questions that grow",
+    "codex: small commands that grow",
+    "codex: rules past their limit",
+    "codex: rules in an impossible folder",
     "codex: waiting patches that are padded",
     "codex: all that is kept and then large frames",
 ]

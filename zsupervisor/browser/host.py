@@ -184,7 +184,8 @@ class BrowserHost:
         raise Failure("timeout", f"The command took over {limit:g} s", uncertain=flight.uncertain)
 
     async def _dispatch(self, document: Raw, command: c.Command, flight: _Flight) -> Payload:
-        if sum(other.size for other in self._flights.values()) >= _RUNNING_BYTES:
+        running = (other for other in self._flights.values() if not other.scope.cancel_called)
+        if sum(other.size for other in running) >= _RUNNING_BYTES:
             raise Failure("execution_error", "Commands of 1 MiB are running; wait for them first")
         flight.size = len(document)
         peer = await self._connect()

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -200,9 +199,8 @@ def _texts(params: Params, key: str, field: str) -> Iterator[str]:
     """The text under `field` in each object of the list under `key`."""
     items = params.get(key)
     for item in items if isinstance(items, list) else ():
-        with suppress(KeyError, TypeError):
-            if isinstance(text := item[field], str):
-                yield text
+        if isinstance(item, dict) and isinstance(text := item.get(field), str):
+            yield text
 
 
 def _is_shallow(value: object, levels: int = SHOWN_DEPTH) -> bool:

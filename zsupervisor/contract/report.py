@@ -12,6 +12,8 @@ from .errors import AttemptError
 from .result import AgentReport
 
 SCAN_LIMIT = 400_000
+REPORT_BYTES = 2_000_000
+LISTED_LIMIT = 100_000  # strings in its lists: a tiny one takes twenty times its size
 _Fields = msgspec.defstruct(
     "_Fields", [(name, msgspec.Raw, msgspec.Raw()) for name in AgentReport.__struct_fields__]
 )
@@ -31,6 +33,9 @@ def extract_report(response: str) -> AgentReport:
         try:
             parsed = msgspec.json.decode(text, type=_Fields)
         except (msgspec.DecodeError, RecursionError):
+            continue
+        if excess := _excess(parsed):
+            problem, last = excess, None
             continue
         try:
             return msgspec.json.decode(text, type=AgentReport)
@@ -53,6 +58,14 @@ def _top_level_objects(text: str) -> Iterator[str]:
             depth -= 1
             if not depth:
                 yield text[start : match.end()]
+
+
+def _excess(parsed: msgspec.Struct) -> str | None:
+    fields = msgspec.structs.asdict(parsed)
+    if sum(map(len, fields.values())) > REPORT_BYTES:
+        return f"it takes over {REPORT_BYTES:,} bytes"
+    quotes = sum(bytes(raw).count(b'"') for name, raw in fields.items() if name != "summary")
+    return f"its lists hold over {LISTED_LIMIT:,} strings" if quotes > 2 * LISTED_LIMIT else None
 
 
 def _well_typed_fields(parsed: msgspec.Struct) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from ..runtimes.worker import Worker
 from ..store.records import Task
 from ..store.store import StorageError
 from ..store.writes import add_event, save_result, save_task
+from ..wire.pace import give_way
 from .core import Core
 from .desk import Desk
 from .endings import NEVER_STARTED, WORKER_LOST, Ending, Fault, cancellation, failure, outcome_of
@@ -231,6 +232,7 @@ class Attempt:
         session = self._model.session_id
         result.usage = read_usage(turn.usage, runtime=self.profile.runtime, session_id=session)
         self._settle(result)
+        await give_way(len(result.zcode_output))  # for saving it
 
     def _outcome(self) -> TaskResult:
         """Work that ends with no other outcome has run out of time."""

@@ -14,7 +14,7 @@ import trio
 from msgspec import Raw, Struct
 
 from .frames import FrameError, FrameSplitter, decode_frame, decode_large_frame
-from .pace import SMALL, let_queue_pass
+from .pace import SMALL, give_way, let_queue_pass
 from .parts import Name, decode
 
 T = TypeVar("T")
@@ -169,7 +169,9 @@ class Peer:
     async def _post(self, message: dict[str, object]) -> None:
         # ASCII, because ZCode decodes its input chunk by chunk.
         if isinstance(result := message.get("result"), Raw):
-            frame = b'{"id":%b,"result":%b}\n' % (json.dumps(message["id"]).encode(), result)
+            await give_way(len(result))
+            start = f'{{"id":{json.dumps(message["id"])},"result":'.encode()
+            frame = b"".join([start, memoryview(result), b"}\n"])  # `%` would copy it twice
         else:
             frame = json.dumps(message, separators=(",", ":")).encode() + b"\n"
         try:

@@ -40,6 +40,10 @@ class Patches:
     def forget(self, item_id: str) -> None:
         self._drop(_key(item_id))
 
+    def clear(self) -> None:
+        self._changes.clear()
+        self._sizes.clear()
+
     def _drop(self, key: str) -> list[Raw]:
         self._sizes.pop(key, None)
         return self._changes.pop(key, [])

@@ -41,6 +41,8 @@ ARGUMENTS = (
     *(f"--config=features.{name}=false" for name in _FEATURES_OFF),
 )
 
+# Of all rules files together, as parsing them holds the GIL.
+_RULES_BYTES, _RULES_LINES = 32 * 1024, 4_000
 _OUR_NAME = re.compile(r"\bzsupervisor[^/\s]*(?P<ends_word>\s)?")
 _MCP = re.compile(r"\smcp\b")
 
@@ -134,22 +136,34 @@ def approving_rules(folders: Iterable[Path]) -> str | None:
 
     Codex runs those unasked and outside its sandbox, and app-server cannot be told not to.
     """
-    for folder in folders:
-        for path in sorted(folder.glob("rules/*.rules")):
-            if not _only_restricts(path):
+    all_read, otherwise = b"", "or give the profile a CODEX_HOME of its own"
+    try:
+        for path in sorted({path for each in folders for path in each.glob("rules/*.rules")}):
+            if not path.is_file():  # a pipe would never end
+                return f"{path} is no regular file, so it cannot be checked; remove it, {otherwise}"
+            with path.open("rb") as file:
+                all_read += (source := file.read(_RULES_BYTES + 1))
+            lines = len(all_read.splitlines()) + all_read.count(b";")
+            if len(all_read) > _RULES_BYTES or lines > _RULES_LINES:
+                return (
+                    f"With {path}, Codex's rules are too long to check (over {_RULES_BYTES:,} bytes"
+                    f" or {_RULES_LINES:,} lines); remove its allow rules first, {otherwise}"
+                )
+            if not _only_restricts(source):
                 return (
                     f"{path} may let commands run unasked and outside the sandbox; move its"
-                    " allow rules to the profile's `approve` list, or give the profile a"
-                    " CODEX_HOME of its own"
+                    f" allow rules to the profile's `approve` list, {otherwise}"
                 )
+    except OSError as error:
+        return f"Codex's rules cannot be checked ({error}); correct that, {otherwise}"
     return None
 
 
-def _only_restricts(path: Path) -> bool:
+def _only_restricts(source: bytes) -> bool:
     """Does each use of `prefix_rule` spell out another decision than the default, `allow`?"""
     try:
-        nodes = list(ast.walk(ast.parse(path.read_bytes())))  # Starlark has Python's syntax
-    except (OSError, SyntaxError, ValueError, RecursionError):
+        nodes = list(ast.walk(ast.parse(source)))  # Starlark has Python's syntax
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     restricting = {
         call.func

@@ -212,6 +212,7 @@ class TurnTracker:
             key_rejected=key_rejected,
             truncated=len(self._response) > CAPTURE_LIMIT,
         )
+        self.patches.clear()
         self._ended.set()
 
 

@@ -259,7 +259,7 @@ class TurnTracker:
         counts = {name: n for name, n in public_usage(reported).items() if abs(n) <= 2**53}
         self._usage.update(counts)
         if len(self._other_usage) < _USAGE_NAMES:
-            self._other_usage |= dict.fromkeys(reported)
+            self._other_usage |= dict.fromkeys(clip(name, NAME_LIMIT) for name in reported)
         self._tokens_in_turn = 0
         if "totalTokens" in counts:
             self._host.spent(int(self._usage["totalTokens"]))

@@ -161,10 +161,12 @@ def test_each_loss_is_a_new_generation(chromium, tmp_path, site):
 
         # A crashed page costs only its tab.
         tab = agent.do("navigate", url=site.url + "/form")["meta"]["tabId"]
-        for pid, command in commands_in(tmp_path).items():
-            if "--type=renderer" in command:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+        renderers = [p for p, line in commands_in(tmp_path).items() if "--type=renderer" in line]
+        for pid in renderers:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        # Until Chromium has reaped its spare renderer, it may give that one the next page.
+        wait_until(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in renderers))
         wait_until(lambda: agent.do("list")["tabs"] == [])
         assert agent.refused("getState", tabId=tab) == ("backend_unavailable", "none")
         assert agent.do("getState")["meta"]["browserGeneration"] == 3

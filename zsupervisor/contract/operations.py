@@ -23,17 +23,18 @@ class Operation(Generic[P, R]):
     result: type[R]
     tool: str | None = None  # its name over MCP, if it is offered there
     mutates: bool = False  # refused to workers, and finished even if the caller hangs up
+    instant: bool = False  # it never waits, so it needs no task of its own
 
 
 SUBMIT = Operation("task_submit", TaskPackage, Receipt, "zcode_task", mutates=True)
-STATUS = Operation("task_status", p.OneTask, Status, "zcode_status")
-FEEDBACK = Operation("task_feedback", p.OneTask, Snapshot, "zcode_feedback")
+STATUS = Operation("task_status", p.OneTask, Status, "zcode_status", instant=True)
+FEEDBACK = Operation("task_feedback", p.OneTask, Snapshot, "zcode_feedback", instant=True)
 RESULT = Operation("task_result", p.OneAttempt, TaskResult, "zcode_result")
 CONTINUE = Operation("task_continue", Continuation, Receipt, "zcode_continue", mutates=True)
 CANCEL = Operation("task_cancel", p.Cancellation, Status, "zcode_cancel", mutates=True)
 EVENTS = Operation("task_events", p.EventQuery, Page, "zcode_events")
 WAIT = Operation("task_wait", p.WaitQuery, Waited, "zcode_wait")
-LIST = Operation("task_list", p.ListQuery, TaskList, "zcode_list")
+LIST = Operation("task_list", p.ListQuery, TaskList, "zcode_list", instant=True)
 REPLY = Operation("interaction_reply", p.Reply, p.Replied, "zcode_interaction_reply", mutates=True)
 DOCTOR = Operation("doctor", p.Nothing, Diagnosis, "zcode_doctor")
 CATALOG = Operation("model_catalog", p.CatalogQuery, Catalog, "zcode_model_catalog")

@@ -2,7 +2,7 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -54,11 +54,19 @@ _any_json = msgspec.json.Decoder(Raw)
 class Conversation:
     """Nothing that a client sends, or fails to read, raises out of `run`."""
 
-    def __init__(self, stream: trio.SocketStream, dispatch: Dispatch, *, from_worker: bool) -> None:
+    def __init__(
+        self,
+        stream: trio.SocketStream,
+        dispatch: Dispatch,
+        instant: Container[str],
+        *,
+        from_worker: bool,
+    ) -> None:
         self.from_worker = from_worker
         self.open_requests: set[trio.Event] = set()
         self._stream = stream
         self._dispatch = dispatch
+        self._instant = instant
         self._sending = trio.StrictFIFOLock()
         self._open_bytes = 0
         self._unsent_bytes = 0
@@ -104,28 +112,28 @@ class Conversation:
                 if self._sending.locked():  # who reads no answers gets no more work done
                     async with self._sending:
                         pass
-                nursery.start_soon(self._serve, frame)
+                request = _parse(frame)
+                if isinstance(request, bytes):
+                    await self._send(request)
+                elif request.method in self._instant and not nursery.child_tasks:
+                    await self._serve(request, len(frame))  # saves a turn of the loop
+                else:
+                    nursery.start_soon(self._serve, request, len(frame))
             if not chunk:
                 return
 
-    async def _serve(self, frame: bytes | bytearray) -> None:
+    async def _serve(self, request: _Request, size: int) -> None:
         has_room = len(self.open_requests) < _OPEN_REQUESTS and self._open_bytes < _OPEN_BYTES
         self.open_requests.add(answered := trio.Event())
-        self._open_bytes += len(frame)
+        self._open_bytes += size
         try:
-            await self._send(await self._answer(frame, has_room))
+            await self._send(await self._answer(request, has_room))
         finally:
-            self._open_bytes -= len(frame)
+            self._open_bytes -= size
             self.open_requests.remove(answered)
             answered.set()
 
-    async def _answer(self, frame: bytes | bytearray, has_room: bool) -> bytes:
-        try:
-            request = decode_frame(frame, _requests)
-        except FrameError:
-            return error_line(None, JsonRpcParseError())
-        except msgspec.ValidationError as error:
-            return _reject(frame, headline(explain(error), 400))
+    async def _answer(self, request: _Request, has_room: bool) -> bytes:
         method = clip(request.method, 100)  # an unknown one is quoted back
         try:
             if not has_room:
@@ -175,6 +183,16 @@ def _line(id: RequestId | UnsetType, key: str, value: object) -> bytes:
     if id is UNSET:  # a notification gets no answer
         return b""
     return msgspec.json.encode({"jsonrpc": "2.0", "id": id, key: value}) + b"\n"
+
+
+def _parse(frame: bytes | bytearray) -> _Request | bytes:
+    """The request, or the line that refuses it."""
+    try:
+        return decode_frame(frame, _requests)
+    except FrameError:
+        return error_line(None, JsonRpcParseError())
+    except msgspec.ValidationError as error:
+        return _reject(frame, headline(explain(error), 400))
 
 
 def _reject(frame: bytes | bytearray, problem: str) -> bytes:

@@ -32,6 +32,7 @@ class ControlServer:
     def __init__(self, is_worker: Callable[[int], bool]) -> None:
         self._is_worker = is_worker
         self._dispatch = Dispatch()  # type: ignore[no-untyped-call]
+        self._instant: set[str] = set()
         self._mutations = 0
         self._conversations: dict[int, Conversation] = {}  # by descriptor
 
@@ -50,6 +51,8 @@ class ControlServer:
                 return await perform(params)
             raise trio.BrokenResourceError
 
+        if operation.instant:
+            self._instant.add(operation.method)
         handler.__name__ = operation.method
         self._dispatch.handler(handler)  # type: ignore[no-untyped-call]
 
@@ -103,7 +106,7 @@ class ControlServer:
             return None
         stream = trio.SocketStream(trio.socket.from_stdlib_socket(client))
         self._conversations[stream.socket.fileno()] = Conversation(
-            stream, self._dispatch, from_worker=self._is_worker(pid)
+            stream, self._dispatch, self._instant, from_worker=self._is_worker(pid)
         )
         return stream
 

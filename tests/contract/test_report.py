@@ -95,5 +95,6 @@ def test_a_report_is_limited_in_bytes_and_in_what_it_lists():
 
     assert len(extract(report(issues=["a"] * 100_000))["issues"]) == 100_000
     assert "over 100,000 strings" in refusal(report(issues=["a"] * 100_001)).message
+    assert extract(report(issues=['"' * 300_000]))["issues"] == ['"' * 300_000]
     assert len(extract(report(summary='"' * 999_000))["summary"]) == 999_000
     assert "over 2,000,000 bytes" in refusal(report(summary="é" * 1_000_000)).message

@@ -64,8 +64,10 @@ def _excess(parsed: msgspec.Struct) -> str | None:
     fields = msgspec.structs.asdict(parsed)
     if sum(map(len, fields.values())) > REPORT_BYTES:
         return f"it takes over {REPORT_BYTES:,} bytes"
-    quotes = sum(bytes(raw).count(b'"') for name, raw in fields.items() if name != "summary")
-    return f"its lists hold over {LISTED_LIMIT:,} strings" if quotes > 2 * LISTED_LIMIT else None
+    lists = b"".join(raw for name, raw in fields.items() if name != "summary")
+    if lists.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"') > 2 * LISTED_LIMIT:
+        return f"its lists hold over {LISTED_LIMIT:,} strings, counting keys"
+    return None
 
 
 def _well_typed_fields(parsed: msgspec.Struct) -> dict[str, Any]:

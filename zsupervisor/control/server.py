@@ -1,4 +1,4 @@
-"""The control socket: JSON-RPC 2.0, one object a line, a task for each connection and request."""
+"""The control socket: JSON-RPC 2.0, one object a line, and a task for each connection."""
 
 import logging
 import os

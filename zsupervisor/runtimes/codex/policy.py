@@ -138,7 +138,7 @@ def approving_rules(folders: Iterable[Path]) -> str | None:
     """
     all_read, otherwise = b"", "or give the profile a CODEX_HOME of its own"
     try:
-        for path in sorted({path for each in folders for path in each.glob("rules/*.rules")}):
+        for path in sorted({path for each in folders for path in _rules_files(each)}):
             if not path.is_file():  # a pipe would never end
                 return f"{path} is no regular file, so it cannot be checked; remove it, {otherwise}"
             with path.open("rb") as file:
@@ -147,16 +147,24 @@ def approving_rules(folders: Iterable[Path]) -> str | None:
             if len(all_read) > _RULES_BYTES or lines > _RULES_LINES:
                 return (
                     f"With {path}, Codex's rules are too long to check (over {_RULES_BYTES:,} bytes"
-                    f" or {_RULES_LINES:,} lines); remove its allow rules first, {otherwise}"
+                    f" or {_RULES_LINES:,} lines); shorten them, {otherwise}"
                 )
             if not _only_restricts(source):
                 return (
                     f"{path} may let commands run unasked and outside the sandbox; move its"
                     f" allow rules to the profile's `approve` list, {otherwise}"
                 )
-    except OSError as error:
+    except (OSError, ValueError) as error:  # the latter, for a NUL in a folder's name
         return f"Codex's rules cannot be checked ({error}); correct that, {otherwise}"
     return None
+
+
+def _rules_files(folder: Path) -> list[Path]:
+    """Not by `glob`, which takes a folder that it may not read for an empty one."""
+    try:
+        return [path for path in (folder / "rules").iterdir() if path.name.endswith(".rules")]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def _only_restricts(source: bytes) -> bool:

@@ -273,6 +273,17 @@ def absurd_token_counts(child):
     child.send(*child.ending(report, "v", usage={"cost": 0.5}))
 
 
+@scenario(runtimes=["codex"])
+def a_resolved_request_asked_again(child):
+    child.send(asked := child.permission("r", child.APPROVED))
+    child.wait_for_answers(1)
+    child.send(child.withdrawal("r"))
+    child.send(asked)
+    for count in 2, 3:  # by their answers, any to the repeat has come too
+        child.send({"id": count, "method": "unknown"})
+        child.wait_for_answers(count)
+
+
 # Stderr and stdin
 
 for what, line in {

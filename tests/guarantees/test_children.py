@@ -115,6 +115,11 @@ def test_a_long_id_does_not_lose_a_patch(arena, play):
     assert answers(arena, play("codex: a patch whose id carries a signature")) == {"granted": 1}
 
 
+def test_codex_gets_no_second_grant_under_a_resolved_id(arena, play):
+    task_id = play("codex: a resolved request asked again")
+    assert answers(arena, task_id) == {"granted": 1, "refused": 2}
+
+
 def test_a_live_event_does_not_overtake_a_long_replay(arena, play):
     task_id = play("zcode: a long replay with a live event behind it")
     calls = [

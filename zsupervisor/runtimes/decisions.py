@@ -19,14 +19,14 @@ class Decisions:
         self.closed = False
         self._host = host
         self._waiting: dict[trio.CancelScope, Request] = {}
-        # Was a request withdrawn while it was still being read? By hash, as keys can be long.
-        self._overtaken: dict[int, bool] = {}
+        # Of each recent key: does it go unanswered from now on? By hash, as keys can be long.
+        self._retired: dict[int, bool] = {}
 
     async def ask(self, request: Request) -> Answer:
         """Raises `LeaveUnanswered` if the request is withdrawn, or enough copies of it wait."""
-        if self._overtaken.get(hash(request.key)):
+        if self._retired.get(hash(request.key)):
             raise LeaveUnanswered
-        remember(self._overtaken, hash(request.key), False)
+        remember(self._retired, hash(request.key), False)
         copies = [*self._waiting.values()].count(request)
         if not self.closed and copies < _COPIES_HELD and copies * len(request.params) < _BYTES_HELD:
             with trio.CancelScope() as scope:
@@ -39,11 +39,16 @@ class Decisions:
 
     def withdraw(self, key: str | None = None) -> None:
         """Stops waiting for one decision, or for all."""
-        if key is not None and hash(key) not in self._overtaken:
-            remember(self._overtaken, hash(key), True)
+        if key is not None and hash(key) not in self._retired:  # it may still be being read
+            remember(self._retired, hash(key), True)
         for scope, request in self._waiting.items():
             if key in (None, request.key):
                 scope.cancel()
+
+    def retire(self, key: str) -> None:
+        """As `withdraw`, but a later copy does not get the earlier answer either."""
+        remember(self._retired, hash(key), True)
+        self.withdraw(key)
 
     def close(self) -> None:
         """Withdraws every request, those still to come included."""

@@ -44,7 +44,7 @@ class Approvals:
         self._decisions = Decisions(host)
 
     def withdraw(self, id: RequestId) -> None:
-        self._decisions.withdraw(_key(id))
+        self._decisions.retire(_key(id))
 
     def close(self) -> None:
         self._decisions.close()

@@ -1,6 +1,5 @@
 """What each mode lets through, and how the rest is put to the host."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 import trio
 
 from tests.support.codex import add_file, call, javascript, patch, say, shell, tool_output
-from zsupervisor.contract.interactions import offers_allow
+from zsupervisor.contract.interactions import decode_params, offers_allow, select_params
 from zsupervisor.contract.task import Model
 from zsupervisor.runtimes.seam import Action, Answer
 
@@ -80,7 +79,7 @@ async def test_a_grant_covers_one_command_once(bench):
     assert (first.kind, first.foreign) == ("permission", False)
     assert first.key != second.key
     assert bench.host.asked[0]["input"] == {"command": script, "cwd": cwd}
-    assert offers_allow(json.loads(bytes(first.params)))
+    assert offers_allow(decode_params(select_params(first.params)))
     assert (bench.directory / "sub/log").read_text() == "it's é\n"
     states = [state for _, state in bench.host.tool_states]
     assert states == ["started", "result", "started", "error"]

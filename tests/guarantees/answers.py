@@ -50,5 +50,4 @@ for what, (ending, fields) in {
 
 @scenario(in_git=True)
 def a_report_of_tiny_claims(child):
-    claims = [f"{number:x}" for number in range(99_000)]
-    as_answer(child, encode(encode(REPORT | {"summary": "{}", "files_changed": claims}).decode()))
+    as_report(lambda: {"files_changed": [f"{number:x}" for number in range(99_000)]}, child)

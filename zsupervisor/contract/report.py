@@ -10,6 +10,7 @@ import msgspec
 
 from .errors import AttemptError
 from .result import AgentReport
+from .text import without_escaped_quotes
 
 SCAN_LIMIT = 400_000
 REPORT_BYTES = 2_000_000
@@ -65,7 +66,7 @@ def _excess(parsed: msgspec.Struct) -> str | None:
     if sum(map(len, fields.values())) > REPORT_BYTES:
         return f"it takes over {REPORT_BYTES:,} bytes"
     lists = b"".join(raw for name, raw in fields.items() if name != "summary")
-    if lists.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"') > 2 * LISTED_LIMIT:
+    if without_escaped_quotes(lists).count(b'"') > 2 * LISTED_LIMIT:
         return f"its lists hold over {LISTED_LIMIT:,} strings, counting keys"
     return None
 

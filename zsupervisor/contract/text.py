@@ -1,4 +1,4 @@
-"""Cutting text to a limit, always with a mark that says so."""
+"""Holding text to a limit. A cut always leaves a mark that says so."""
 
 
 def clip(text: str, limit: int, mark: str = "…") -> str:
@@ -18,3 +18,8 @@ def headline(text: str, limit: int) -> str:
     """The start of a text, on one line."""
     words = text.split(maxsplit=limit)[:limit]  # so many words overflow it, if any are dropped
     return clip(" ".join(word[: limit + 1] for word in words), limit)
+
+
+def without_escaped_quotes(json: bytes) -> bytes:
+    """Each quote that is left opens or closes a string."""
+    return json.replace(b"\\\\", b"").replace(b'\\"', b"")

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, ValidationError, field
 from msgspec.json import Decoder
 
+from ..contract.text import without_escaped_quotes
 from .pace import SMALL, give_way
 
 T = TypeVar("T")
@@ -84,7 +85,7 @@ async def salvage(part: Raw, shape: type[S]) -> S:
 
 def is_intricate(part: Raw) -> bool:
     """Without decoding it: has it over `VALUE_LIMIT` commas and containers, or too many levels?"""
-    unescaped = bytes(part).replace(b"\\\\", b"").replace(b'\\"', b"")
+    unescaped = without_escaped_quotes(bytes(part))
     # A value and its key have at most four quotes.
     skeleton = b"".join(unescaped.split(b'"', 4 * VALUE_LIMIT + 4)[::2])
     if sum(map(skeleton.count, b",[{")) > VALUE_LIMIT:

@@ -25,6 +25,7 @@ from .messages import (
     Position,
     PreferencesWanted,
     Reading,
+    Selection,
     Sent,
     SessionInfo,
     Snapshot,
@@ -134,7 +135,7 @@ class Dialogue(ZCodeSession):
         """The session's status and model."""
         params = {"sessionId": self._id, "messageLimit": 1}  # the history may outgrow a frame
         reading = await self.peer.call("session/read", params, Reading)
-        return reading.session.status, await _model(reading)
+        return reading.session.status, _model(await reading.selection())
 
     async def compact(self) -> None:
         await self.peer.call("session/compact", {"sessionId": self._id}, Raw)
@@ -218,9 +219,9 @@ class _ConsoleOpening(Opening):
 
     async def _read_back(self, session: dict[str, str]) -> Snapshot:
         reading = await self._call("session/read", session, Reading)
-        self._host.read_back(await _model(reading))
         settings = reading.settings
-        settings.model.current = await reading.selection()
+        settings.model.current = chosen = await reading.selection()
+        self._host.read_back(_model(chosen))
         settings.mode.current = settings.mode.current or "plan"  # only a looser mode is a mismatch
         return Snapshot(SessionInfo(reading.session.session_id or session["sessionId"]), settings)
 
@@ -258,5 +259,5 @@ class _SettingsOpening(_ConsoleOpening):
         return self._plan.model_source != "zcode_default"
 
 
-async def _model(reading: Reading) -> Model | None:
-    return chosen.as_model() if (chosen := await reading.selection()) else None
+def _model(chosen: Selection | None) -> Model | None:
+    return chosen.as_model() if chosen else None
